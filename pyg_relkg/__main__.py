@@ -1,0 +1,3 @@
+from pyg_relkg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,141 @@
+"""Ranks and metrics for any scoring callable."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyg_relkg.ops.basic import check_range
+from pyg_relkg.ops.ranks import average_rank, check_scores
+from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
+
+Scorer = Callable[..., Tensor]
+"""``scorer(anchor, rel)`` gives the ``[batch, entities]`` scores of tail queries, where relation
+``r + num_relations`` is ``r`` reversed. With candidate lists it is called as
+``scorer(anchor, rel, candidates)``, and scores those ``[batch, C]`` ids."""
+
+SIDES = ("tail", "head")
+SCORES_PER_BATCH = 1 << 22
+
+
+def batch_rows(width: int) -> int:
+    """How many rows of ``width`` scores are held at a time."""
+    return max(1, min(4096, SCORES_PER_BATCH // max(1, width)))
+
+
+@torch.no_grad()
+def rank_triples(
+    scorer: Scorer,
+    triples: Triples,
+    num_nodes: int,
+    num_relations: int,
+    known: Triples | None = None,
+    sides: Sequence[str] = SIDES,
+    candidates: Mapping[str, Tensor] | None = None,
+    types: TypeConstraint | None = None,
+) -> pd.DataFrame:
+    """Ranks the tail and the head of each triple, from 1 and with ties averaged.
+
+    Args:
+        scorer: See :data:`Scorer`.
+        triples: The triples to rank, on the scorer's device.
+        num_nodes: The number of entities.
+        num_relations: The number of relations, without reverses.
+        known: True triples, which do not count as rivals. ``None`` gives raw ranks.
+        sides: Which ends to predict.
+        candidates: For each side, the ``[triples, C]`` rivals in place of all entities.
+        types: Restricts all entities to those of a fitting node type.
+
+    Returns:
+        A row for each side and triple, in that order: head, relation, tail, side, rank.
+    """
+    if not sides or not set(sides) <= set(SIDES):
+        raise ValueError(f"Expected 'sides' to list some of {SIDES} (got {sides!r})")
+    triples.check(num_nodes, num_relations)
+    index = None
+    if known is not None:
+        known.check(num_nodes, num_relations)
+        index = TripleIndex(known.to(triples.head.device).with_reverse(num_relations), num_nodes)
+    head, rel, tail = triples.stack().cpu().numpy()
+    frames = []
+    for side in sides:
+        queries = triples if side == "tail" else triples.flip(num_relations)
+        if candidates is None:
+            rank = _rank_among_all(scorer, queries, num_nodes, index, types)
+        else:
+            rivals = candidates.get(side)
+            if rivals is None or rivals.dim() != 2 or rivals.size(0) != len(triples):
+                raise ValueError(f"Expected candidates['{side}'] of shape [{len(triples)}, C]")
+            check_range("candidates", rivals, num_nodes)
+            rank = _rank_among_given(scorer, queries, rivals, index)
+        columns = {"head": head, "relation": rel, "tail": tail, "side": side}
+        frames.append(pd.DataFrame({**columns, "rank": rank.numpy()}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _rank_among_all(
+    scorer: Scorer,
+    queries: Triples,
+    num_nodes: int,
+    known: TripleIndex | None,
+    types: TypeConstraint | None,
+) -> Tensor:
+    ranks = torch.empty(len(queries), dtype=torch.float64)
+    # Sorted, a batch has few relations, and scores a repeated query once.
+    order = queries.keys(num_nodes).argsort()
+    for rows in order.split(batch_rows(num_nodes)) if len(queries) else ():
+        batch = queries[rows]
+        key, repeat = (batch.rel * num_nodes + batch.head).unique_consecutive(return_inverse=True)
+        scores = _checked(scorer(key % num_nodes, key // num_nodes), key.numel(), num_nodes)
+        rank = average_rank(
+            scores.index_select(0, repeat),
+            batch.tail,
+            None if known is None else known.answers(batch.head, batch.rel),
+            None if types is None else types.allowed(batch.head, batch.rel),
+        )
+        ranks[rows.cpu()] = rank.cpu().double()
+    return ranks
+
+
+def _rank_among_given(
+    scorer: Scorer, queries: Triples, rivals: Tensor, known: TripleIndex | None
+) -> Tensor:
+    ranks = torch.empty(len(queries), dtype=torch.float64)
+    step = batch_rows(128 * (rivals.size(1) + 1))  # The scorer gathers a vector for each.
+    for start in range(0, len(queries), step):
+        rows = slice(start, start + step)
+        batch = queries[rows]
+        ids = torch.cat([batch.tail.unsqueeze(1), rivals[rows].to(batch.tail.device)], dim=1)
+        scores = _checked(scorer(batch.head, batch.rel, ids), *ids.shape)
+        allowed = None
+        if known is not None:
+            head, rel = (each.repeat_interleave(ids.size(1)) for each in (batch.head, batch.rel))
+            allowed = ~known.contains(Triples(head, rel, ids.flatten())).view_as(ids)
+        ranks[rows] = average_rank(scores.clone(), torch.zeros_like(batch.tail), None, allowed).cpu()
+    return ranks
+
+
+def _checked(scores: Tensor, *shape: int) -> Tensor:
+    if scores.shape != shape:
+        raise ValueError(f"Expected scores of shape {list(shape)} (got {list(scores.shape)})")
+    check_scores(scores)
+    return scores
+
+
+def metrics(ranks: pd.DataFrame, ks: Sequence[int] = (1, 3, 10)) -> dict[str, float]:
+    """MRR, mean rank, Hits@k and the number of queries in a table from :func:`rank_triples`."""
+    if ranks.empty:
+        raise ValueError("Expected at least one triple to evaluate (got none)")
+    if any(k < 1 for k in ks):
+        raise ValueError(f"Expected each k of Hits@k to be at least 1 (got {list(ks)})")
+    rank = ranks["rank"].to_numpy()
+    hits = {f"hits@{k}": float((rank <= k).mean()) for k in ks}
+    summary = {"mrr": float((1 / rank).mean()), "mean_rank": float(rank.mean())}
+    return {**summary, **hits, "queries": len(rank)}
+
+
+def metrics_by(ranks: pd.DataFrame, column: str, ks: Sequence[int] = (1, 3, 10)) -> pd.DataFrame:
+    """:func:`metrics` for each value of ``column``, such as ``"side"`` or ``"relation"``."""
+    rows = {value: metrics(group, ks) for value, group in ranks.groupby(column)}
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(column)

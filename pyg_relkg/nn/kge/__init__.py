@@ -1,0 +1,9 @@
+from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.nn.kge.complex import ComplEx
+from pyg_relkg.nn.kge.distmult import DistMult
+from pyg_relkg.nn.kge.rescal import RESCAL
+from pyg_relkg.nn.kge.rotate import RotatE
+from pyg_relkg.nn.kge.transe import TransE
+from pyg_relkg.nn.kge.transr import TransR
+
+__all__ = ["RESCAL", "ComplEx", "DistMult", "RotatE", "ScoringHead", "TransE", "TransR"]

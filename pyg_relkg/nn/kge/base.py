@@ -1,0 +1,233 @@
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Embedding
+from torch_geometric.nn.kge import KGEModel
+from tqdm import tqdm
+
+from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
+from pyg_relkg.ops.distance import pairwise_distance
+from pyg_relkg.ops.ranks import average_rank, check_scores
+
+
+class ScoringHead(KGEModel):
+    r"""The base of all heads: ``score = compare(query(z[anchor], r), z[candidates])``.
+
+    Every question is a tail query, and relation ``r + num_relations`` is ``r`` reversed. A new
+    head defines :meth:`query`, and :meth:`invert` unless it learns its reverses.
+
+    Args:
+        num_nodes: The number of entities.
+        num_relations: The number of relations, without reverses.
+        hidden_channels: The width of an embedding.
+        sparse: Whether the embeddings' gradients are sparse.
+        learn_reverse: Whether reversed relations have parameters of their own.
+    """
+
+    p_norm: float | None = None
+    """Scores are minus this norm of ``query - candidate``; with ``None``, their dot product."""
+    margin: float = 1.0
+    is_complex = False
+    """Whether an entity is ``hidden_channels`` real parts followed by as many imaginary ones."""
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_relations: int,
+        hidden_channels: int,
+        sparse: bool = False,
+        *,
+        learn_reverse: bool = False,
+    ) -> None:
+        super().__init__(num_nodes, num_relations, hidden_channels, sparse)
+        self.learn_reverse = learn_reverse
+        if learn_reverse:
+            self.rel_emb = self.relation_table(hidden_channels)
+        if self.is_complex:
+            self.node_emb_im = Embedding(num_nodes, hidden_channels, sparse=sparse)
+
+    def relation_table(self, width: int) -> Embedding:
+        """A new table with a row for each relation, and for each learned reverse."""
+        rows = self.num_relations * (2 if self.learn_reverse else 1)
+        return Embedding(rows, width, sparse=self.node_emb.sparse)
+
+    def reset_parameters(self) -> None:
+        for table in self.children():
+            if isinstance(table, Embedding):
+                torch.nn.init.xavier_uniform_(table.weight)
+
+    @property
+    def entity_channels(self) -> int:
+        """The width of ``z``."""
+        return self.hidden_channels * (2 if self.is_complex else 1)
+
+    # What a head defines #####################################################################
+
+    def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
+        """What anchors ``[batch, width]`` look for under relations ``[batch]``."""
+        raise NotImplementedError
+
+    def invert(self, relation: Tensor) -> Tensor:
+        """The vectors of the reversed relations."""
+        raise NotImplementedError(f"{type(self).__name__} needs 'invert', or learn_reverse=True")
+
+    def compare(self, query: Tensor, candidates: Tensor, rel_type: Tensor) -> Tensor:
+        """``[batch, C]`` scores of candidates ``[C, width]`` or ``[batch, C, width]``."""
+        if candidates.dim() == 2 and self.p_norm is None:
+            return query @ candidates.T
+        if candidates.dim() == 2 and self.p_norm is not None:
+            return -pairwise_distance(query, candidates, self.p_norm)
+        if self.p_norm is None:
+            return (query.unsqueeze(1) * candidates).sum(-1)
+        return -(query.unsqueeze(1) - candidates).norm(self.p_norm, dim=-1)
+
+    @property
+    def kernel(self) -> str | None:
+        """``"dot"`` or ``"l2"`` if :meth:`compare` is just that, which training can fuse."""
+        if type(self).compare is not ScoringHead.compare:
+            return None
+        return {None: "dot", 2.0: "l2"}.get(self.p_norm)
+
+    @property
+    def offset(self) -> float:
+        """A constant that :meth:`score` adds."""
+        return 0.0
+
+    # Vectors #################################################################################
+
+    def embed(self, index: Tensor | None = None) -> Tensor:
+        """Rows of the head's own entity table, or all of it."""
+        tables = [self.node_emb, self.node_emb_im] if self.is_complex else [self.node_emb]
+        if index is None and self.node_emb.sparse:  # Only a lookup gives a sparse gradient.
+            index = torch.arange(self.num_nodes, device=self.node_emb.weight.device)
+        parts = [table.weight if index is None else table(index) for table in tables]
+        return torch.cat(parts, dim=-1) if self.is_complex else parts[0]
+
+    def entities(self, index: Tensor | None = None, z: Tensor | None = None) -> Tensor:
+        """The vectors that are scored: rows of an encoder's output ``z``, or of the table."""
+        if z is None:
+            return self.embed(index)
+        if z.dim() != 2 or z.size(1) != self.entity_channels:
+            raise ValueError(
+                f"Expected 'z' of shape [entities, {self.entity_channels}] (got {list(z.shape)})"
+            )
+        if index is None:
+            return z
+        return z.index_select(0, index.flatten()).view(*index.shape, z.size(1))
+
+    def embed_relation(self, row: Tensor) -> Tensor:
+        return self.rel_emb(row)
+
+    def relation_row(self, rel_type: Tensor) -> Tensor:
+        """Where the relations' parameters are. An id out of range stays out of range."""
+        if self.learn_reverse:
+            return rel_type
+        return rel_type.where(rel_type < self.num_relations, rel_type - self.num_relations)
+
+    def relation(self, rel_type: Tensor) -> Tensor:
+        """The vectors of relations ``[batch]``, reversed ones included."""
+        row = self.relation_row(rel_type)
+        vectors, reverse = self.embed_relation(row), row != rel_type
+        if self.learn_reverse or not reverse.any():
+            return vectors
+        return torch.where(reverse.unsqueeze(1), self.invert(vectors), vectors)
+
+    def forward_relations(self) -> Tensor:
+        """The vectors of all relations, without their reverses."""
+        return self.relation(torch.arange(self.num_relations, device=self.rel_emb.weight.device))
+
+    # Scores ##################################################################################
+
+    def score(
+        self,
+        anchor: Tensor,
+        rel_type: Tensor,
+        candidates: Tensor | None = None,
+        z: Tensor | None = None,
+    ) -> Tensor:
+        """Scores the tails of ``(anchor, rel_type, ?)``, as ``[batch, C]``.
+
+        Args:
+            anchor: ``[batch]``.
+            rel_type: ``[batch]``. ``r + num_relations`` asks for the heads of ``r``.
+            candidates: ``None`` for all entities, ``[C]`` if shared, or ``[batch, C]``.
+            z: An encoder's output to use in place of the table.
+        """
+        query = self.query(self.entities(anchor, z), rel_type)
+        scores = self.compare(query, self.entities(candidates, z), rel_type)
+        return scores + self.offset if self.offset else scores
+
+    def scorer(self, z: Tensor | None = None) -> Callable[..., Tensor]:
+        """:meth:`score` for the present weights, as the evaluator takes it."""
+        return partial(self.score, z=self.embed() if z is None else z)
+
+    def forward(
+        self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, z: Tensor | None = None
+    ) -> Tensor:
+        """The scores of triples."""
+        head, rel, tail = torch.broadcast_tensors(head_index, rel_type, tail_index)
+        return self.score(head.flatten(), rel.flatten(), tail.reshape(-1, 1), z).view(head.shape)
+
+    def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
+        """``[batch, num_relations]`` scores between head and tail vectors, without the offset."""
+        count = self.num_relations
+        rel = torch.arange(count, device=x.device).repeat_interleave(x.size(0))
+        query = self.query(x.repeat(count, 1), rel)
+        return self.compare(query, y.repeat(count, 1).unsqueeze(1), rel).view(count, -1).T
+
+    def relation_penalty(self, rel_type: Tensor, p: int) -> Tensor:
+        """The sum of :func:`~pyg_relkg.losses.power_penalty` over the relations ``[batch]``."""
+        rel, count = rel_type.unique(return_counts=True)
+        return (power_penalty(self.relation(rel), p, self.is_complex) * count).sum()
+
+    # PyG's training and test protocol ########################################################
+
+    def loss(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        """The loss against one unfiltered negative for each triple, as in PyG."""
+        pos = self(head_index, rel_type, tail_index)
+        neg = self(*self.random_sample(head_index, rel_type, tail_index))
+        if self.is_complex:  # PyG's ComplEx and RotatE average over positives and negatives.
+            return bce_loss(pos.flatten(), neg.reshape(-1, 1)) / 2
+        return margin_loss(pos.flatten(), neg.reshape(-1, 1), self.margin)
+
+    @torch.no_grad()
+    def test(
+        self,
+        head_index: Tensor,
+        rel_type: Tensor,
+        tail_index: Tensor,
+        batch_size: int,
+        k: int = 10,
+        log: bool = True,
+    ) -> tuple[float, float, float]:
+        """Mean rank, MRR and Hits@k in PyG's protocol: raw, and for tails only.
+
+        Ranks count from 1 and ties are averaged. Published figures are filtered and cover both
+        directions: for those, use :func:`pyg_relkg.evaluation.rank_triples`.
+        ``batch_size`` bounds the number of queries scored at once.
+        """
+        scorer, ranks = self.scorer(), []
+        step = max(1, min(batch_size, (1 << 22) // self.num_nodes))
+        for rows in tqdm(rel_type.argsort().split(step), disable=not log):
+            scores = scorer(head_index[rows], rel_type[rows])
+            check_scores(scores)
+            ranks.append(average_rank(scores, tail_index[rows].long()).cpu().double())
+        rank = torch.cat(ranks)
+        return float(rank.mean()), float((1 / rank).mean()), float((rank <= k).double().mean())
+
+
+def complex_product(x: Tensor, y: Tensor) -> Tensor:
+    (a, b), (c, d) = x.chunk(2, dim=-1), y.chunk(2, dim=-1)
+    return torch.cat([torch.addcmul(a * c, b, d, value=-1), torch.addcmul(a * d, b, c)], dim=-1)
+
+
+def conjugate(x: Tensor) -> Tensor:
+    real, imaginary = x.chunk(2, dim=-1)
+    return torch.cat([real, -imaginary], dim=-1)
+
+
+def unit(x: Tensor, p: float) -> Tensor:
+    return F.normalize(x, p=p, dim=-1)

@@ -1,0 +1,46 @@
+import torch
+from torch import Tensor
+
+from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.ops.grouped import grouped_matmul
+
+
+class RESCAL(ScoringHead):
+    r"""RESCAL (Nickel et al., 2011), the bilinear score :math:`h^\top W_r t`.
+
+    A row of ``rel_emb`` is :math:`W_r`, flattened. ``margin`` is that of :meth:`loss`. See
+    :class:`ScoringHead` for the other arguments.
+    """
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_relations: int,
+        hidden_channels: int,
+        margin: float = 1.0,
+        sparse: bool = False,
+        *,
+        learn_reverse: bool = False,
+    ) -> None:
+        sizes = num_nodes, num_relations, hidden_channels
+        super().__init__(*sizes, sparse, learn_reverse=learn_reverse)
+        self.margin = margin
+        self.rel_emb = self.relation_table(hidden_channels**2)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.xavier_uniform_(self.node_emb.weight)
+        torch.nn.init.normal_(self.rel_emb.weight, std=self.hidden_channels**-0.5)
+
+    def _matrices(self, relation: Tensor) -> Tensor:
+        return relation.view(-1, self.hidden_channels, self.hidden_channels)
+
+    def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
+        rel, group = rel_type.unique(return_inverse=True)
+        return grouped_matmul(x, self._matrices(self.relation(rel)).to(x.dtype), group)
+
+    def invert(self, relation: Tensor) -> Tensor:
+        return self._matrices(relation).mT.flatten(1)
+
+    def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
+        return (x.unsqueeze(2) * y.unsqueeze(1)).flatten(1) @ self.forward_relations().T

@@ -1,0 +1,204 @@
+"""The one training loop. It knows nothing of graphs."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+Record = dict[str, Any]
+Weights = dict[str, Tensor]
+
+
+class Objective(Protocol):
+    def __len__(self) -> int:
+        """The number of steps in an epoch."""
+
+    def batches(self) -> Sequence[Any]: ...
+
+    def loss(self, batch: Any) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast to train. The fields are the settings of the same names."""
+
+    epochs: int
+    minutes: float = 0.0
+    decay: float = 0.0
+    average: float = 0.0
+    validate_every: int = 1
+    patience: int = 0
+    seed: int = 0
+
+
+@dataclass
+class State:
+    """All that training needs to go on from the end of an epoch."""
+
+    history: list[Record] = field(default_factory=list)
+    weights: Weights = field(default_factory=dict)
+    optimizer: Weights = field(default_factory=dict)
+    average: Weights = field(default_factory=dict)
+    best: Weights = field(default_factory=dict)
+
+
+def best_record(history: list[Record], monitor: str) -> Record:
+    """The earliest epoch with the highest validation score, or the last if none has any."""
+    validated = [record for record in history if "val" in record]
+    return max(validated, key=lambda record: record["val"][monitor]) if validated else history[-1]
+
+
+@contextmanager
+def seeded(seed: int, stream: int, device: torch.device) -> Iterator[None]:
+    """Makes a block repeatable, and leaves the caller's random state as it was."""
+    devices = [] if device.type == "cpu" else [device.index or 0]
+    was = torch.are_deterministic_algorithms_enabled()
+    warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+        torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
+        if devices and not was:  # The CPU kernels that we use are deterministic as they are.
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            if devices:
+                torch.use_deterministic_algorithms(was, warn_only=warned)
+
+
+class Trainer:
+    """Trains ``model``, and leaves it with its best weights.
+
+    Each epoch seeds itself, so a run that goes on from a :class:`State` repeats an unbroken one.
+
+    Args:
+        model: The module whose weights are kept.
+        optimizer: Its optimiser.
+        objective: Gives batches and their loss.
+        schedule: See :class:`Schedule`.
+        validate: Gives metrics for the model's present weights. Without it, the last are kept.
+        monitor: The metric to maximise.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        objective: Objective,
+        schedule: Schedule,
+        validate: Callable[[], dict[str, float]] | None = None,
+        monitor: str = "mrr",
+    ) -> None:
+        self.model, self.optimizer, self.objective = model, optimizer, objective
+        self.schedule, self.validate, self.monitor = schedule, validate, monitor
+        self.rates = [group["lr"] for group in optimizer.param_groups]
+        self.device = next(model.parameters()).device
+        self.history: list[Record] = []
+        self.average = self._copy() if schedule.average > 0 else {}
+        self.best: Weights = {}
+
+    def fit(self, on_epoch: Callable[[Record], None] | None = None, progress: bool = True) -> None:
+        steps, done = len(self.objective), len(self.history)
+        self._started = time.monotonic() - (self.history[-1]["seconds"] if done else 0)
+        total = self.schedule.epochs * steps
+        with tqdm(total=total, initial=done * steps, disable=None if progress else True) as bar:
+            while not (self.history and "stop" in self.history[-1]):
+                with seeded(self.schedule.seed, len(self.history) + 1, self.device):
+                    record = self._epoch(bar)
+                if "val" in record:
+                    bar.set_postfix({f"val {self.monitor}": record["val"][self.monitor]})
+                if on_epoch is not None:
+                    on_epoch(record)
+        self.model.load_state_dict(self.best)
+        self.model.zero_grad()
+        self.model.eval()
+
+    def _epoch(self, bar: tqdm) -> Record:
+        schedule, epoch, losses = self.schedule, len(self.history) + 1, []
+        self.model.train()
+        first = (epoch - 1) * len(self.objective)
+        for step, batch in enumerate(self.objective.batches(), start=first):
+            losses.append(self._step(batch, step))
+            bar.update()
+            if self._time_used() >= 1:
+                break
+        if not all(weight.sum().isfinite() for weight in self.model.parameters()):
+            raise FloatingPointError(f"Training diverged in epoch {epoch}; try a lower 'lr'")
+        record: Record = {"epoch": epoch, "loss": sum(losses) / len(losses)}
+        if self._time_used() >= 1 or epoch >= schedule.epochs:
+            record["stop"] = "epochs" if epoch >= schedule.epochs else "minutes"
+        self.history.append(record)
+        if "stop" in record or epoch % schedule.validate_every == 0:
+            self._judge(record)
+        record["seconds"] = round(time.monotonic() - self._started, 3)
+        return record
+
+    def _step(self, batch: Any, step: int) -> float:
+        schedule = self.schedule
+        left = 1 - max(step / (schedule.epochs * len(self.objective)), self._time_used())
+        scale = min(1, max(0, left) / schedule.decay) if schedule.decay > 0 else 1
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * scale
+        self.optimizer.zero_grad()
+        loss = self.objective.loss(batch)
+        if not math.isfinite(value := loss.item()):
+            raise FloatingPointError(
+                f"Training diverged: the loss is {value} at step {step + 1}; try a lower 'lr'"
+            )
+        loss.backward()
+        self.optimizer.step()
+        if self.average:
+            share = 1 / max(1, schedule.average * (step + 1))
+            for name, weight in self.model.state_dict().items():
+                if weight.is_floating_point():
+                    self.average[name].lerp_(weight, share)
+        return value
+
+    def _judge(self, record: Record) -> None:
+        """Validates the weights that would be kept, and keeps them if they are the best."""
+        current = self._copy()
+        if self.average:
+            self.model.load_state_dict(self.average)
+        if self.validate is not None:
+            self.model.eval()
+            with torch.no_grad():
+                record["val"] = self.validate()
+        best = best_record(self.history, self.monitor)
+        if best is record:
+            self.best = self._copy() if self.average else current
+        if self.average:
+            self.model.load_state_dict(current)
+        since = (record["epoch"] - best["epoch"]) // self.schedule.validate_every
+        if 0 < self.schedule.patience <= since:
+            record.setdefault("stop", "patience")
+
+    def _time_used(self) -> float:
+        limit = 60 * self.schedule.minutes
+        return (time.monotonic() - self._started) / limit if limit > 0 else 0.0
+
+    def _copy(self) -> Weights:
+        return {name: weight.clone() for name, weight in self.model.state_dict().items()}
+
+    def state(self) -> State:
+        moments = {
+            f"{index}.{name}": value
+            for index, entry in self.optimizer.state_dict()["state"].items()
+            for name, value in entry.items()
+        }
+        return State(self.history, self.model.state_dict(), moments, self.average, self.best)
+
+    def restore(self, state: State) -> None:
+        self.history, self.best = state.history, state.best
+        self.average = {name: value.to(self.device) for name, value in state.average.items()}
+        self.model.load_state_dict(state.weights)
+        moments: dict[int, Weights] = {}
+        for key, value in state.optimizer.items():
+            index, name = key.split(".")
+            moments.setdefault(int(index), {})[name] = value
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})

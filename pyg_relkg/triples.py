@@ -1,0 +1,137 @@
+"""Facts as ids, and the one index that says which are known."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.ops.basic import check_range, expand_ranges
+
+
+@dataclass(frozen=True, eq=False)
+class Triples:
+    """Three id tensors of shape ``[triples]``."""
+
+    head: Tensor
+    rel: Tensor
+    tail: Tensor
+
+    def __post_init__(self) -> None:
+        shapes = [list(ids.shape) for ids in (self.head, self.rel, self.tail)]
+        if self.head.dim() != 1 or shapes != shapes[:1] * 3:
+            raise ValueError(f"Expected three id vectors of one length (got shapes {shapes})")
+
+    @staticmethod
+    def from_edges(edge_index: Tensor, edge_type: Tensor) -> "Triples":
+        return Triples(edge_index[0].long(), edge_type.long(), edge_index[1].long())
+
+    @staticmethod
+    def cat(parts: Iterable["Triples"]) -> "Triples":
+        stacked = [part.stack() for part in parts] or [torch.empty(3, 0, dtype=torch.long)]
+        return Triples(*torch.cat(stacked, dim=1))
+
+    def __len__(self) -> int:
+        return self.head.numel()
+
+    def __getitem__(self, index: Tensor | slice) -> "Triples":
+        if isinstance(index, Tensor) and index.dtype == torch.bool:
+            index = index.nonzero().view(-1)
+        return Triples(self.head[index], self.rel[index], self.tail[index])
+
+    @property
+    def edge_index(self) -> Tensor:
+        return torch.stack([self.head, self.tail])
+
+    def stack(self) -> Tensor:
+        return torch.stack([self.head, self.rel, self.tail])
+
+    def to(self, device: torch.device | str) -> "Triples":
+        return Triples(self.head.to(device), self.rel.to(device), self.tail.to(device))
+
+    def flip(self, offset: int = 0) -> "Triples":
+        """Swaps heads and tails, and adds ``offset`` to the relations."""
+        return Triples(self.tail, self.rel + offset, self.head)
+
+    def with_reverse(self, num_relations: int) -> "Triples":
+        """These triples, then each ``(h, r, t)`` again as ``(t, r + num_relations, h)``."""
+        return Triples.cat([self, self.flip(num_relations)])
+
+    def check(self, num_nodes: int, num_relations: int) -> None:
+        check_range("head", self.head, num_nodes)
+        check_range("relation", self.rel, num_relations)
+        check_range("tail", self.tail, num_nodes)
+
+    def keys(self, num_nodes: int) -> Tensor:
+        """An integer for each triple, which orders them by relation, head and tail."""
+        if len(self) > 0 and (int(self.rel.max()) + 1) * num_nodes**2 >= 2**63:
+            raise ValueError(
+                f"Expected relations x entities^2 below 2^63 (got {num_nodes:,} entities and "
+                f"{int(self.rel.max()) + 1:,} relations, reverses included)"
+            )
+        return (self.rel.long() * num_nodes + self.head) * num_nodes + self.tail
+
+    def unique(self, num_nodes: int) -> "Triples":
+        """Each triple once, sorted."""
+        keys = self.keys(num_nodes).sort(stable=True).values.unique_consecutive()
+        query = keys // num_nodes
+        return Triples(query % num_nodes, query // num_nodes, keys % num_nodes)
+
+    def isin(self, other: "Triples", num_nodes: int) -> Tensor:
+        return TripleIndex(other, num_nodes).contains(self)
+
+
+class TripleIndex:
+    """A set of triples that answers tail queries in bulk.
+
+    To serve head queries too, build it from ``triples.with_reverse(num_relations)``.
+    """
+
+    def __init__(self, triples: Triples, num_nodes: int) -> None:
+        self.num_nodes = num_nodes
+        self.keys = triples.keys(num_nodes).sort(stable=True).values.unique_consecutive()
+
+    def contains(self, triples: Triples) -> Tensor:
+        keys = triples.keys(self.num_nodes)
+        if self.keys.numel() == 0:
+            return torch.zeros_like(keys, dtype=torch.bool)
+        return self.keys[torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)] == keys
+
+    def first_key(self, anchor: Tensor, rel: Tensor) -> Tensor:
+        """The key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""
+        return (rel.long() * self.num_nodes + anchor) * self.num_nodes
+
+    def answers(self, anchor: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
+        """Every known answer of the queries, as (the query's position, the answer)."""
+        first = self.first_key(anchor, rel)
+        start = torch.searchsorted(self.keys, first)
+        count = torch.searchsorted(self.keys, first + self.num_nodes) - start
+        query, position = expand_ranges(start, count)
+        return query, self.keys[position] % self.num_nodes
+
+
+class TypeConstraint:
+    """Which node types may answer a query: those that its relation joins to its anchor's type.
+
+    Args:
+        counts: The number of entities of each type. Each type's ids are consecutive.
+        triples: The facts to learn the joins from, with their reverses.
+    """
+
+    def __init__(self, counts: list[int], triples: Triples) -> None:
+        self.counts = torch.tensor(counts, device=triples.head.device)
+        self.starts = self.counts.cumsum(0) - self.counts
+        self.node_type = torch.repeat_interleave(self.counts)
+        self._joins = TripleIndex(self._types_of(triples), len(counts))
+
+    def _types_of(self, triples: Triples) -> Triples:
+        return Triples(self.node_type[triples.head], triples.rel, self.node_type[triples.tail])
+
+    def fits(self, triples: Triples) -> Tensor:
+        return self._joins.contains(self._types_of(triples))
+
+    def allowed(self, anchor: Tensor, rel: Tensor, candidates: Tensor | None = None) -> Tensor:
+        """``[queries, candidates]``, for all entities or for shared candidates."""
+        types = anchor.new_zeros(anchor.numel(), self.counts.numel(), dtype=torch.bool)
+        types[self._joins.answers(self.node_type[anchor], rel)] = True
+        return types[:, self.node_type if candidates is None else self.node_type[candidates]]

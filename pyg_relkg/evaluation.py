@@ -112,7 +112,9 @@ def _rank_among_given(
         if known is not None:
             head, rel = (each.repeat_interleave(ids.size(1)) for each in (batch.head, batch.rel))
             allowed = ~known.contains(Triples(head, rel, ids.flatten())).view_as(ids)
-        ranks[rows] = average_rank(scores.clone(), torch.zeros_like(batch.tail), None, allowed).cpu()
+        ranks[rows] = average_rank(
+            scores.clone(), torch.zeros_like(batch.tail), None, allowed
+        ).cpu()
     return ranks
 
 

@@ -14,7 +14,9 @@ from pyg_relkg.ops.distance import euclidean_factors
 TILE_ELEMENTS = 1 << 20
 
 
-def margin_loss(pos: Tensor, neg: Tensor, margin: float = 1.0, mask: Tensor | None = None) -> Tensor:
+def margin_loss(
+    pos: Tensor, neg: Tensor, margin: float = 1.0, mask: Tensor | None = None
+) -> Tensor:
     """``max(0, margin - pos + neg)``, averaged over each row's negatives."""
     return (_shares(neg, 0.0, mask) * F.relu(margin - pos.unsqueeze(1) + neg)).sum(1).mean()
 

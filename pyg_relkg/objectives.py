@@ -18,6 +18,10 @@ from pyg_relkg.ops.basic import dropout
 from pyg_relkg.sampling import FilteredSampler, SharedNegatives, shared_negatives
 from pyg_relkg.triples import Triples, TypeConstraint
 
+# A large batch draws negatives for each slice of this many queries. That costs the same as one
+# draw, and many more entities get a gradient in each step.
+SHARING_QUERIES = 1000
+
 
 @dataclass(frozen=True)
 class LinkLoss:
@@ -91,8 +95,10 @@ class LinkObjective:
         queries = self.triples[batch].with_reverse(head.num_relations)
         if terms.loss == "softmax":
             counts = head.num_nodes if self.types is None else self.types.counts.tolist()
-            shared = shared_negatives(queries.tail, counts, terms.negatives)
-            negatives = shared.ids
+            everyone = not 0 < terms.negatives < head.num_nodes
+            answers = queries.tail.split(2 * size if everyone else SHARING_QUERIES)
+            draws = shared_negatives(answers, counts, terms.negatives)
+            negatives = torch.stack([draw.ids for draw in draws])
         else:
             negatives, mask = self.sampler(queries, terms.negatives)
 
@@ -100,13 +106,17 @@ class LinkObjective:
         rows = head.entities(torch.cat([queries.head, negatives.flatten()]), z)
         rows = dropout(rows, terms.dropout, self.model.training)
         x, candidates = rows.split([2 * size, negatives.numel()])
+        candidates = candidates.unflatten(0, negatives.shape)
         query = head.query(x, queries.rel)
         pos = head.compare(query, x.roll(size, 0).unsqueeze(1), queries.rel).squeeze(1)
 
         if terms.loss == "softmax":
-            loss = self._softmax(queries, query, pos, candidates, shared)
+            step = answers[0].numel()
+            parts = [queries[start : start + step] for start in range(0, 2 * size, step)]
+            slices = zip(parts, query.split(step), pos.split(step), candidates, draws, strict=True)
+            loss = torch.stack([len(s[0]) * self._softmax(*s) for s in slices]).sum() / (2 * size)
         else:
-            neg = head.compare(query, candidates.unflatten(0, negatives.shape), queries.rel)
+            neg = head.compare(query, candidates, queries.rel)
             if terms.loss == "margin":
                 loss = margin_loss(pos, neg, terms.margin, mask)
             else:  # Minus a distance is never positive, so the margin lifts it.

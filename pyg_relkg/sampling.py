@@ -1,5 +1,7 @@
 """Negatives for tail queries."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -49,23 +51,31 @@ class SharedNegatives(NamedTuple):
     """``[batch]``. Where each row's answer is among ``ids``, or -1."""
 
 
-def shared_negatives(answers: Tensor, counts: int | list[int], number: int) -> SharedNegatives:
-    """Draws about ``number`` entities for a whole batch, or takes all if ``number`` is 0.
+def shared_negatives(
+    answers: Sequence[Tensor], counts: int | list[int], number: int
+) -> list[SharedNegatives]:
+    """Draws about ``number`` entities for each batch of ``answers``, or all if ``number`` is 0.
 
-    ``counts`` is the number of entities, or that of each node type. Types get equal shares, so
-    that a rare one has negatives too.
+    The draws overlap as little as they can. ``counts`` is the number of entities, or that of
+    each node type. Types get equal shares, so that a rare one has negatives too.
     """
     counts = [counts] if isinstance(counts, int) else counts
-    device, parts, weights, start = answers.device, [], [], 0
-    for count in counts:
+    device, parts, weights, start = answers[0].device, [], [], 0
+    for count in filter(None, counts):
         share = count if number == 0 else min(count, max(2, number // len(counts)))
-        if count > 64 * share:  # Few repeats to drop, and no cost in the size of the table.
-            ids = torch.randint(count, (share,), device=device).unique()
+        total = share * len(answers)
+        if count > 64 * total:  # Repeats are rare, and the size of the table costs nothing.
+            pool = torch.randint(count, (2 * total,), device=device).unique()
+            pool = pool[torch.randperm(pool.numel(), device=device)]
         else:
-            ids = torch.randperm(count, device=device)[:share].sort().values
-        parts.append(ids + start)
-        weights.append(torch.full(ids.shape, count / max(1, ids.numel()), device=device))
+            pool = torch.randperm(count, device=device)
+        share = min(share, pool.numel())
+        turn = torch.arange(share * len(answers), device=device) % pool.numel()
+        parts.append(pool[turn].view(-1, share).sort().values + start)
+        weights.append(torch.full((share,), math.log(count / share), device=device))
         start += count
-    ids = torch.cat(parts)
-    place = torch.searchsorted(ids, answers.contiguous()).clamp_(max=ids.numel() - 1)
-    return SharedNegatives(ids, torch.cat(weights).log(), place.where(ids[place] == answers, -1))
+    draws, log_weight = [], torch.cat(weights)
+    for ids, batch in zip(torch.cat(parts, dim=1), answers, strict=True):
+        place = torch.searchsorted(ids, batch.contiguous()).clamp_(max=ids.numel() - 1)
+        draws.append(SharedNegatives(ids, log_weight, place.where(ids[place] == batch, -1)))
+    return draws

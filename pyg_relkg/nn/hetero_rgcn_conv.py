@@ -59,9 +59,18 @@ class HeteroRGCNConv(torch.nn.Module):
         width = -1 if min(self.widths.values()) < 0 else max(self.widths.values())
 
         self.conv = RGCNConv(
-            width, out_channels, len(self.edge_types), num_bases, num_blocks, aggr, False, bias=False
+            width,
+            out_channels,
+            len(self.edge_types),
+            num_bases,
+            num_blocks,
+            aggr,
+            False,
+            bias=False,
         )
-        self.embeddings = ModuleDict({t: torch.nn.Embedding(n, widest) for t, n in num_nodes.items()})
+        self.embeddings = ModuleDict(
+            {t: torch.nn.Embedding(n, widest) for t, n in num_nodes.items()}
+        )
         self.roots = torch.nn.ModuleList(
             Linear(self.widths[t], out_channels, bias=False, weight_initializer="glorot")
             for t in (self.node_types if root_weight else [])

@@ -356,7 +356,9 @@ def _checked_edges(edge_index: Any, edge_type: Any, *values: Any) -> tuple[Tenso
             f"{type(edge_index).__name__}); convert it with torch_geometric.utils.to_edge_index"
         )
     if edge_index.dim() != 2 or edge_index.size(0) != 2:
-        raise ValueError(f"Expected 'edge_index' of shape [2, edges] (got {list(edge_index.shape)})")
+        raise ValueError(
+            f"Expected 'edge_index' of shape [2, edges] (got {list(edge_index.shape)})"
+        )
     if edge_type is None:
         raise ValueError("Expected 'edge_type', the relation of each edge (got None)")
     names = "edge_type", "edge_weight", "edge_norm"

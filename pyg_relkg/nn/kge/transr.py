@@ -45,7 +45,9 @@ class TransR(ScoringHead):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        self.proj_emb.weight.copy_(torch.eye(self.hidden_channels, self.relation_channels).flatten())
+        self.proj_emb.weight.copy_(
+            torch.eye(self.hidden_channels, self.relation_channels).flatten()
+        )
 
     def _projections(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """The matrices in use, and which of them each row takes."""

@@ -1,0 +1,177 @@
+"""``train``, ``classify``, ``load`` and ``inspect``."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pyg_relkg.build import Factory, check_link_memory, link_model, pick_device
+from pyg_relkg.classifier_run import ClassifierRun, Examples, split_examples
+from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.queries import Table, read_labels
+from pyg_relkg.inspection import describe
+from pyg_relkg.jobs import Job
+from pyg_relkg.link_run import LinkRun
+from pyg_relkg.preparation import open_graph, with_splits, with_supervision
+from pyg_relkg.presets import resolve, resolve_classifier
+from pyg_relkg.storage import RunFolder
+from pyg_relkg.training import seeded
+from pyg_relkg.vocabulary import Vocabulary
+
+READ_OPTIONS = ("columns", "header", "sep", "encoding")
+
+
+def train(
+    data: Any,
+    model: str | Factory | None = None,
+    out: str | Path | None = None,
+    *,
+    config: str | Path | None = None,
+    names: Table | dict[str, str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **options: Any,
+) -> LinkRun:
+    """Trains a link prediction model, and evaluates it on the held-out triples.
+
+    Args:
+        data: A data set's name, a (train, val, test) tuple, or anything that
+            :func:`read_triples` takes. Data without splits is split.
+        model: A model's name, or a function of ``(num_nodes, num_relations)`` that makes a
+            ``ScoringHead`` or a ``LinkPredictor``. (default: chosen from the graph)
+        out: The run folder. Without one, the run stays in memory.
+        config: A TOML file of settings.
+        names: A table of id and label, to make answers readable.
+        resume: Go on with the run in ``out``, or start it if it is missing.
+        overwrite: Replace the run in ``out``.
+        verbose: Whether to report choices and progress on stderr.
+        **options: Settings, which override ``config``, and the options of :func:`read_triples`.
+    """
+    job, reading = Job(out, resume, overwrite, verbose), _reading(options)
+    factory = model if callable(model) else None
+    options["model"] = CUSTOM if factory else model
+    given = job.given(LinkRun.task, LinkSettings, config, options)
+    device = pick_device(given.get("device", "auto"))
+    graph = with_splits(_named(open_graph(data, **reading), names, reading), given)
+    sizes = graph.num_nodes, graph.num_relations, len(graph.train)
+    settings = resolve(given, *sizes, has_features=bool(graph.features))
+    graph = with_supervision(graph, settings)
+    check_link_memory(settings, graph, device)
+    with seeded(settings.seed, 0, device):
+        run = LinkRun(graph, settings, link_model(settings, graph, factory).to(device))
+
+    job.say(
+        f"{graph.num_nodes:,} entities, {graph.num_relations:,} relations; {len(graph.train):,} "
+        f"training, {len(graph.val):,} validation and {len(graph.test):,} test triples"
+    )
+    if unjudged := graph.num_relations - graph.test.rel.unique().numel():
+        job.say(f"Relations without test triples: {unjudged:,}. The run's metrics list each one's")
+    if graph.features and len(run.model.features) == 0:
+        job.say("The node features are not used: only the rgcn-* models read them")
+    job.say(
+        f"Training {settings.model} on {device}: width {run.model.head.entity_channels}, "
+        f"{settings.loss} loss, batches of {settings.batch_size:,}, up to {settings.epochs} epochs"
+    )
+    return job.execute(run)
+
+
+def classify(
+    data: Any,
+    labels: Table | dict[str, str],
+    test: Table | dict[str, str] | None = None,
+    out: str | Path | None = None,
+    *,
+    config: str | Path | None = None,
+    names: Table | dict[str, str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **options: Any,
+) -> ClassifierRun:
+    """Trains R-GCN to give entities their labels.
+
+    Args:
+        data: The graph, as for :func:`train`. The triples of all its splits are used.
+        labels: A table of entity and label.
+        test: Labels to test on. (default: a share of each class in ``labels``)
+
+    See :func:`train` for the other arguments.
+    """
+    job, reading = Job(out, resume, overwrite, verbose), _reading(options)
+    given = job.given(ClassifierRun.task, ClassifySettings, config, options)
+    device = pick_device(given.get("device", "auto"))
+    graph = _named(open_graph(data, **reading), names, reading)
+    settings = resolve_classifier(given, graph.num_relations)
+    examples = _examples(graph, labels, test, settings, reading.get("encoding", "utf-8"))
+    with seeded(settings.seed, 0, device):
+        run = ClassifierRun(graph, settings, examples, device, for_training=True)
+    job.say(
+        f"Training R-GCN on {device}: {len(run.classes)} classes, {len(examples['train']):,} "
+        f"training and {len(examples['test']):,} test labels, {settings.epochs} epochs"
+    )
+    return job.execute(run)
+
+
+def load(path: str | Path, device: str = "cpu", model: Factory | None = None) -> Any:
+    """Opens a run folder, as a ``LinkRun`` or a ``ClassifierRun``.
+
+    ``model`` is needed for a run that was trained with a factory of the user's own.
+    """
+    folder, place = RunFolder(path), pick_device(device)
+    manifest, (graph, extra) = folder.manifest(), folder.graph()
+    run: LinkRun | ClassifierRun
+    with seeded(0, 0, place):  # The weights drawn here are replaced; the caller's draws go on.
+        if manifest["task"] == ClassifierRun.task:
+            chosen = ClassifySettings(**ClassifySettings.checked(manifest["settings"]))
+            run = ClassifierRun(graph, chosen, extra["examples"], place)
+        else:
+            settings = LinkSettings(**LinkSettings.checked(manifest["settings"]))
+            run = LinkRun(graph, settings, link_model(settings, graph, model).to(place))
+    run.restore(folder)
+    if not manifest["finished"]:
+        warnings.warn(f"{path} is unfinished: these are its best weights so far", stacklevel=2)
+    return run
+
+
+def inspect(data: Any, **options: Any) -> dict[str, Any]:
+    """Counts, degrees, relation patterns, give-aways in the test set, and heads that suit."""
+    return describe(open_graph(data, **options))
+
+
+def _reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Takes the reader's options out of ``options``."""
+    taken = {key: options.pop(key, None) for key in READ_OPTIONS}
+    return {key: value for key, value in taken.items() if value is not None}
+
+
+def _named(graph: KnowledgeGraph, names: Any, reading: dict[str, Any]) -> KnowledgeGraph:
+    if names is None:
+        return graph
+    table = read_labels(names, graph.names, reading.get("encoding", "utf-8"), strict=False)
+    return replace(graph, labels=dict(sorted(zip(table["entity"], table["label"], strict=True))))
+
+
+def _examples(
+    graph: KnowledgeGraph, labels: Any, test: Any, settings: ClassifySettings, encoding: str
+) -> Examples:
+    vocabulary = Vocabulary(graph)
+
+    def read(source: Any) -> list[tuple[int, str]]:
+        rows = read_labels(source, graph.names, encoding).to_dict("records")
+        return sorted((vocabulary.entity(r["entity"], r.get("type")), r["label"]) for r in rows)
+
+    train, held = read(labels), [] if test is None else read(test)
+    if both := sorted(dict(train).keys() & dict(held).keys()):
+        raise ValueError(
+            f"Expected different entities in the training and the test labels (got {len(both):,} "
+            f"in both, such as {graph.names[both[0]]!r})"
+        )
+    if len({label for _, label in train}) < 2:
+        raise ValueError(f"Expected at least two classes (got only {train[0][1]!r})")
+    if settings.all_facts:
+        return {"train": sorted(train + held), "test": []}
+    if held:
+        return {"train": train, "test": held}
+    return split_examples(train, settings.test_ratio, settings.seed)

@@ -1,0 +1,123 @@
+"""Each command: one call of the library, and its printing."""
+
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pyg_relkg import api
+from pyg_relkg.classifier_run import ClassifierRun
+from pyg_relkg.cli.printing import show_description, show_metrics, show_table
+from pyg_relkg.files import TABLE_SUFFIXES, check_output, write_table
+from pyg_relkg.jobs import BaseRun
+from pyg_relkg.text import say
+
+
+def demo() -> None:
+    run = api.train("family", model="rgcn-distmult")
+    print("Filtered metrics on the test triples:")
+    show_metrics(run.metrics["test"], as_json=False)
+    held_out = run.ranks().drop_duplicates("relation")
+    print("\nThe best answers to some test queries, whose facts the model has not seen:")
+    answers = run.predict_many(held_out[["head", "relation"]], k=20, exclude_known=False)
+    facts = pd.concat(
+        [run.ranks(split) for split in ("train", "val", "test")], keys=["train", "val", "test"]
+    )
+    facts = facts.reset_index(level=0, names="true").iloc[:, :4].drop_duplicates()
+    answers = answers.merge(facts, how="left").query("true != 'train'").groupby("query").head(2)
+    show_table(answers.assign(true=answers["true"].notna()).drop(columns="query"), as_json=False)
+
+
+def train(data: str, as_json: bool = False, **options: Any) -> None:
+    _show_result(api.train(data, **_with_out(data, options.get("model"), options)), as_json)
+
+
+def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:
+    run = api.classify(data, labels, **_with_out(data, "classify", options))
+    say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
+    _show_result(run, as_json)
+
+
+def _with_out(data: str, model: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    if "out" in options or options.get("resume"):
+        return options
+    stem = "-".join(filter(None, [Path(data).resolve().name.split(".")[0], model]))
+    paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
+    return {**options, "out": next(path for path in paths if not path.exists())}
+
+
+def _show_result(run: BaseRun, as_json: bool) -> None:
+    split = next((name for name in ("test", "val") if name in run.metrics), None)
+    say(
+        f"Metrics on the {split} split:"
+        if split
+        else "Nothing was held out, so there are no metrics"
+    )
+    show_metrics({**run.metrics.get(split or "", {}), "run": str(run.path)}, as_json)
+
+
+def evaluate(
+    run: str,
+    device: str = "cpu",
+    split: str = "test",
+    by: str | None = None,
+    hits: Sequence[int] = (1, 3, 10),
+    raw: bool = False,
+    ranks: str | None = None,
+    overwrite: bool = False,
+    as_json: bool = False,
+) -> None:
+    opened = api.load(run, device)
+    if isinstance(opened, ClassifierRun):
+        if by or raw or ranks:
+            raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
+        return show_metrics(opened.evaluate(split), as_json)
+    if ranks is not None:
+        check_output(Path(ranks), TABLE_SUFFIXES, overwrite)
+        write_table(opened.ranks(split, not raw), Path(ranks))
+    if by is not None:
+        return show_table(opened.evaluate_by(by, split, hits, not raw).reset_index(), as_json)
+    return show_metrics(opened.evaluate(split, hits, not raw), as_json)
+
+
+def predict(
+    run: str,
+    device: str = "cpu",
+    k: int = 10,
+    include_known: bool = False,
+    queries: str | None = None,
+    encoding: str = "utf-8",
+    entity: list[str] | None = None,
+    out: str | None = None,
+    overwrite: bool = False,
+    as_json: bool = False,
+    **query: str,
+) -> None:
+    if out is not None:
+        check_output(Path(out), TABLE_SUFFIXES, overwrite)
+    opened = api.load(run, device)
+    if isinstance(opened, ClassifierRun):
+        if query or queries:
+            raise ValueError(f"{run} is a classifier: ask with --entity, or for all with nothing")
+        answers = opened.predict(entity)
+    elif entity or (queries and query):
+        raise ValueError("Expected either --queries, or two of --head, --relation and --tail")
+    elif queries:
+        answers = opened.predict_many(queries, k, not include_known, encoding)
+    else:
+        answers = opened.predict(k=k, exclude_known=not include_known, **query)
+    if out is None:
+        return show_table(answers, as_json)
+    write_table(answers, Path(out))
+    return say(f"Wrote {len(answers):,} rows to {out}")
+
+
+def inspect(data: str, as_json: bool = False, **options: Any) -> None:
+    show_description(api.inspect(data, **options), as_json)
+
+
+def export(run: str, file: str, device: str = "cpu", **options: bool) -> None:
+    api.load(run, device).export(file, **options)
+    say(f"Wrote {file}")

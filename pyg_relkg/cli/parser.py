@@ -1,0 +1,117 @@
+"""The options of each command."""
+
+import argparse
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from pyg_relkg import __version__
+from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings, Settings
+from pyg_relkg.text import printable
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"relkg: error: {printable(message)}. See '{self.prog} --help'\n")
+
+    def flag(self, name: str, text: str, **options: Any) -> None:
+        self.add_argument(name, action="store_true", help=text, **options)
+
+
+def parser() -> Parser:
+    root = Parser(prog="relkg", description="From a file of facts to predicted links.")
+    root.add_argument("--version", action="version", version=f"relkg {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, on_run: bool = False) -> Parser:
+        sub = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        if on_run:
+            sub.add_argument("run", metavar="RUN", help="a run folder")
+            sub.add_argument("--device", help="cpu (default), cuda...")
+        elif name != "demo":
+            _data_options(sub)
+        if name not in ("demo", "export"):
+            sub.flag("--json", "print the result as JSON", dest="as_json")
+        return sub
+
+    command("demo", "train on generated family trees and show some predictions")
+    _training_options(command("train", "train a link prediction model"), LinkSettings)
+
+    sub = command("evaluate", "rank a run's held-out triples", on_run=True)
+    sub.add_argument("--split", choices=["val", "test"], help="default: test")
+    sub.add_argument(
+        "--by", choices=["side", "relation", "category"], help="break the metrics down"
+    )
+    sub.add_argument("--hits", type=int, nargs="+", metavar="K", help="default: 1 3 10")
+    sub.flag("--raw", "let other true answers compete too")
+    sub.add_argument(
+        "--ranks", metavar="FILE", help="write each triple's ranks: .csv, .tsv, .parquet"
+    )
+    sub.flag("--overwrite", "replace that file")
+
+    sub = command("predict", "give the best tails, heads or relations; or score a triple", True)
+    for name in "head", "relation", "tail":
+        sub.add_argument(f"--{name}")
+    for name in "head", "tail":
+        sub.add_argument(f"--{name}-type", metavar="TYPE", help=f"the {name}'s node type")
+    sub.add_argument("-k", type=int, help="answers for each query (default: 10)")
+    sub.flag("--include-known", "also offer facts that are in the data")
+    sub.add_argument("--queries", metavar="FILE", help="a table of queries or whole triples")
+    sub.add_argument("--encoding", help="of that table (default: utf-8)")
+    sub.add_argument("--entity", action="append", help="for a classifier: an entity to label")
+    sub.add_argument("--out", metavar="FILE", help="write the answers: .csv, .tsv, .parquet")
+    sub.flag("--overwrite", "replace that file")
+
+    command("inspect", "describe a graph: counts, relation patterns and the heads that suit it")
+
+    sub = command("export", "write embeddings with their names", on_run=True)
+    sub.add_argument("file", metavar="FILE", help=".parquet, .npz, .tsv or .csv")
+    sub.flag("--relations", "the relations' vectors, in place of the entities'")
+    sub.flag("--overwrite", "replace FILE")
+
+    sub = command("classify", "learn entities' labels from the graph, and label the others")
+    sub.add_argument("labels", metavar="LABELS", help="a table of entity and label")
+    sub.add_argument(
+        "--test", metavar="LABELS", help="labels to test on (default: a share of LABELS)"
+    )
+    _training_options(sub, ClassifySettings)
+    return root
+
+
+def _data_options(sub: Parser) -> None:
+    what = (
+        "fb15k-237, wn18rr, family, a file of triples, or a folder of train, valid and test files"
+    )
+    sub.add_argument("data", metavar="DATA", help=what)
+    group = sub.add_argument_group("reading DATA")
+    group.add_argument(
+        "--columns", help="HEAD,RELATION,TAIL[,HEAD_TYPE,TAIL_TYPE], by name or by number from 1"
+    )
+    group.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="whether the first row is a header"
+    )
+    group.add_argument("--sep", help="the field separator (default: found from the file)")
+    group.add_argument("--encoding", help="default: utf-8")
+
+
+def _training_options(sub: Parser, cls: type[Settings]) -> None:
+    sub.add_argument("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
+    sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
+    sub.flag("--overwrite", "replace the run in --out")
+    sub.add_argument(
+        "--names", metavar="FILE", help="a table of id and label, for readable answers"
+    )
+    sub.add_argument("--config", metavar="FILE", help="settings as TOML; options override them")
+    group = sub.add_argument_group("settings", "Those left out are chosen to suit the graph.")
+    for entry in sorted(fields(cls), key=lambda entry: entry.name != "model"):
+        text, kind = entry.metadata["help"], type(entry.default)
+        if choices := [choice for choice in entry.metadata["choices"] if choice != CUSTOM]:
+            text += f": {', '.join(choices)}"
+        how: dict[str, Any] = {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "NAME")}
+        if kind is bool:
+            how = {"action": argparse.BooleanOptionalAction}
+        elif kind is tuple:
+            how, text = {"action": "append", "metavar": "NAME"}, f"{text} (can be repeated)"
+        group.add_argument(f"--{entry.name.replace('_', '-')}", help=text, **how)

@@ -1,0 +1,128 @@
+"""A knowledge graph as ids, with its names and splits."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, chain
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.triples import Triples, TypeConstraint
+
+UNTYPED = "entity"
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(eq=False)
+class KnowledgeGraph:
+    """Entity ids run through the node types in order. Change it with ``dataclasses.replace``."""
+
+    entities: dict[str, list[str]]
+    relations: list[str]
+    train: Triples
+    val: Triples = field(default_factory=lambda: Triples.cat([]))
+    test: Triples = field(default_factory=lambda: Triples.cat([]))
+    supervision: Tensor | None = None
+    """Which training triples a fixed split predicts; the others pass messages."""
+    symmetric: list[int] = field(default_factory=list)
+    """The relations that are declared to hold in both directions."""
+    features: dict[str, Tensor] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    """Readable labels, by entity name."""
+
+    @property
+    def counts(self) -> list[int]:
+        return [len(names) for names in self.entities.values()]
+
+    @property
+    def starts(self) -> dict[str, int]:
+        return dict(zip(self.entities, accumulate(self.counts, initial=0), strict=False))
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def num_relations(self) -> int:
+        return len(self.relations)
+
+    @property
+    def is_typed(self) -> bool:
+        return list(self.entities) != [UNTYPED]
+
+    @property
+    def is_split(self) -> bool:
+        return len(self.val) + len(self.test) > 0
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(chain.from_iterable(self.entities.values()))
+
+    @cached_property
+    def node_type(self) -> Tensor:
+        return torch.repeat_interleave(torch.tensor(self.counts))
+
+    @cached_property
+    def facts(self) -> Triples:
+        """The triples of all splits, as given."""
+        return Triples.cat([self.train, self.val, self.test])
+
+    def split(self, name: str) -> Triples:
+        if name not in SPLITS:
+            raise ValueError(f"Expected 'split' to be one of {SPLITS} (got {name!r})")
+        return getattr(self, name)
+
+    def is_symmetric(self, rel: Tensor) -> Tensor:
+        return torch.isin(rel, rel.new_tensor(self.symmetric))
+
+    def mirrored(self, triples: Triples) -> Triples:
+        """``triples``, then what the symmetric relations add to them."""
+        if not self.symmetric:
+            return triples
+        mirror = triples[self.is_symmetric(triples.rel)].flip()
+        return Triples.cat([triples, mirror[~mirror.isin(triples, self.num_nodes)]])
+
+    def type_constraint(self, device: torch.device | str = "cpu") -> TypeConstraint | None:
+        if len(self.entities) == 1:
+            return None
+        joins = self.mirrored(self.facts).with_reverse(self.num_relations)
+        return TypeConstraint(self.counts, joins.to(device))
+
+    def tidied(self) -> "KnowledgeGraph":
+        """Each triple once, in the last split that has or implies it, and sorted."""
+        size = self.num_nodes
+        train, val, test = (self.split(name).unique(size) for name in SPLITS)
+        if (
+            repeats := len(self.train)
+            + len(self.val)
+            + len(self.test)
+            - len(train)
+            - len(val)
+            - len(test)
+        ):
+            warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=2)
+        supervision = None
+        if self.is_split:
+            before = len(train) + len(val)
+            train = train[~train.isin(self._implied(Triples.cat([val, test])), size)]
+            val = val[~val.isin(self._implied(test), size)]
+            if leaks := before - len(train) - len(val):
+                warnings.warn(
+                    f"{leaks:,} training or validation triples are left out, because they repeat "
+                    "or mirror a triple that is held out in a later split",
+                    stacklevel=2,
+                )
+        if self.supervision is not None:
+            supervision = train.isin(self.train[self.supervision], size)
+        return replace(self, train=train, val=val, test=test, supervision=supervision)
+
+    def _implied(self, triples: Triples) -> Triples:
+        """Adds mirror images: the declared ones, and the ``rev_`` copies of ``ToUndirected``."""
+        ids = {name: i for i, name in enumerate(self.relations)}
+        partner = torch.full((self.num_relations,), -1)
+        for name, i in ids.items():
+            if (j := ids.get(f"rev_{name}")) is not None:
+                partner[i], partner[j] = j, i
+        copies = Triples(triples.tail, partner[triples.rel], triples.head)
+        return Triples.cat([self.mirrored(triples), copies[copies.rel >= 0]])

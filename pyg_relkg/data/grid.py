@@ -1,0 +1,224 @@
+"""A table file or DataFrame as a grid of trimmed text, in which every row knows its line."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pyarrow import ArrowInvalid
+
+TEXT = pd.StringDtype("pyarrow")
+SEPARATORS = "\t,;|"
+SAMPLE_LINES = 1000
+MAX_LINE = 1 << 17
+MAX_COLUMNS = 1000
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: pd.DataFrame
+    """Columns count from 0, the index holds line numbers, and a missing cell is ``""``."""
+    source: str
+    unit: str = "line"
+    has_names: bool = False
+    """Whether the first row is certain to hold column names."""
+    floats: frozenset[int] = frozenset()
+    """The columns that held floats, whose original spelling is lost."""
+
+    def error(self, line: int, problem: str) -> ValueError:
+        return ValueError(f"{self.source}, {self.unit} {line}: {problem}")
+
+    def shown(self, line: int) -> str:
+        row = self.cells.loc[line].tolist()
+        while row and not row[-1]:
+            row.pop()
+        return str([cell[:60] for cell in row[:8]])
+
+    def below(self, line: int) -> "Grid":
+        """The rows under the header at ``line``, which must not be wider than it."""
+        header, body = self.cells.loc[line], self.cells.loc[line + 1 :]
+        width = int(np.flatnonzero(header != "")[-1]) + 1
+        if (wide := (body.iloc[:, width:] != "").any(axis=1)).any():
+            bad = int(wide.idxmax())
+            raise self.error(
+                bad,
+                f"more fields than the header's {width}: {self.shown(bad)}. "
+                "Put quotes around a name that holds the separator",
+            )
+        repeated = np.logical_and.reduce([body[i] == header[i] for i in body.columns])
+        return replace(self, cells=body[~repeated] if repeated.any() else body)
+
+    def select(self, columns: dict[str, int], optional: bool = False) -> pd.DataFrame:
+        """The named columns, with a usable name in every cell."""
+        frame = pd.DataFrame({role: self.cells[column] for role, column in columns.items()})
+        if frame.empty:
+            raise ValueError(f"{self.source} has no rows of data")
+        if not optional and (blank := (frame == "").any(axis=1)).any():
+            line = int(blank.idxmax())
+            role = (frame.loc[line] == "").idxmax()
+            raise self.error(line, f"the {role} is missing in {self.shown(line)}")
+        for role, column in columns.items():
+            if column in self.floats:
+                raise ValueError(
+                    f"{self.source}: the {role} column holds floats, but names are text. "
+                    "Read it as text, for example with dtype=str"
+                )
+            if (
+                self.unit == "line"
+                and (broken := frame[role].str.contains("\n", regex=False)).any()
+            ):
+                line = int(broken.idxmax())
+                raise self.error(line, f"a quote is not closed on this line: {self.shown(line)}")
+        return frame
+
+
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def from_frame(frame: pd.DataFrame, source: str = "The table") -> Grid:
+    """Rows count from 1. Column names, unless they are 0, 1, 2 and so on, become row 0."""
+    columns = [frame.iloc[:, i] for i in range(frame.shape[1])]
+    floats = [i for i, column in enumerate(columns) if _holds_floats(column)]
+    cells = pd.DataFrame({i: column.astype(TEXT).array for i, column in enumerate(columns)})
+    cells.index += 1
+    named = list(frame.columns) != list(range(frame.shape[1]))
+    if named:
+        cells = pd.concat([pd.DataFrame([map(str, frame.columns)], dtype=TEXT), cells])
+    return Grid(_trimmed(cells.fillna(""), source), source, "row", named, frozenset(floats))
+
+
+def _holds_floats(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column, skipna=True) in ("floating", "mixed-integer-float")
+
+
+def read_grid(
+    source: str | Path | pd.DataFrame, fields: int, encoding: str = "utf-8", sep: str | None = None
+) -> Grid:
+    """Reads a table whose rows should have at least ``fields`` fields."""
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source)
+    path = Path(source).expanduser()
+    if suffix(path) in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".tar", ".owl", ".xml"):
+        raise ValueError(f"{path}: {suffix(path)} files are not read. Save the table as CSV or TSV")
+    try:
+        with open_bytes(path) as stream:
+            if suffix(path) in (".parquet", ".pq"):
+                return from_frame(pd.read_parquet(stream, dtype_backend="pyarrow"), str(path))
+            text = io.TextIOWrapper(stream, encoding)
+            return Grid(_parse(text, str(path), fields, sep), str(path))
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, "
+            "such as --encoding cp1252 or --encoding utf-16"
+        ) from None
+    except LookupError as error:
+        raise ValueError(f"{error}; try utf-8, utf-16 or cp1252") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, ArrowInvalid, csv.Error) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def _parse(text: io.TextIOWrapper, source: str, fields: int, sep: str | None) -> pd.DataFrame:
+    lines = list(islice(iter(lambda: text.readline(MAX_LINE), ""), SAMPLE_LINES))
+    if any("\0" in line for line in lines):
+        raise UnicodeError("it holds zero bytes")
+    if any(len(line) == MAX_LINE for line in lines):
+        raise ValueError(f"{source} has a line of more than {MAX_LINE:,} characters")
+    sample = [line.lstrip("\ufeff") for line in lines if line.strip("\ufeff \t\n")]
+    if not sample:
+        raise ValueError(f"{source} is empty")
+    sep = "\t" if sep in ("\\t", "tab") else sep or _separator(sample, source, fields)
+    if len(sep) != 1:
+        raise ValueError(f"Expected one character as the separator (got {sep!r})")
+    # In TSV a quote is an ordinary character, unless the writer put quotes around all text.
+    quoted = sep != "\t" or any(re.fullmatch(r'("[^\t]*"\t)+"[^\t]*"\s*', s) for s in sample[:5])
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    width = max(fields, *(len(_split(line, sep, quoted)) for line in lines))
+    if width > MAX_COLUMNS:
+        raise ValueError(f"{source} has more than {MAX_COLUMNS:,} columns")
+    text.seek(0)
+    try:
+        chunks = pd.read_csv(  # type: ignore[call-overload]
+            text,
+            sep=sep,
+            names=range(width + 1),  # The spare column shows a row that is too long.
+            index_col=False,
+            dtype=TEXT,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            quoting=quoting,
+            chunksize=1 << 18,
+        )
+        cells = pd.concat(chunks, ignore_index=True).fillna("")
+    except pd.errors.ParserError as error:
+        problem = str(error).split("C error: ")[-1].strip()
+        if found := re.search(r"EOF inside string starting at row (\d+)", problem):
+            raise ValueError(f"{source}, line {int(found[1]) + 1}: a quote is not closed") from None
+        if found := re.search(r"in line (\d+), saw (\d+)", problem):
+            raise ValueError(f"{source}, line {found[1]}: too many fields ({found[2]})") from None
+        raise ValueError(f"{source}: {problem}") from None
+    cells.index = pd.Index(_line_numbers(cells))
+    return _trimmed(cells if quoted else cells.apply(_unescaped), source)
+
+
+def _split(line: str, sep: str, quoted: bool) -> list[str]:
+    if not quoted:
+        return line.split(sep)
+    return next(csv.reader([line], delimiter=sep, skipinitialspace=True), [])
+
+
+def _separator(sample: list[str], source: str, fields: int) -> str:
+    """The one that gives the most lines the same number of fields."""
+    support = {}
+    for sep in SEPARATORS:
+        widths = Counter(len(_split(line, sep, sep != "\t")) for line in sample)
+        support[sep] = max((n for width, n in widths.items() if width >= fields), default=0)
+    best, second = sorted(SEPARATORS, key=lambda sep: -support[sep])[:2]
+    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
+        return "\t"
+    if support[best] == 0:
+        if all(len(line.split()) == fields and not set(line) & set(",;|") for line in sample):
+            return " "
+        return max(SEPARATORS, key="".join(sample).count)
+    if support[best] == support[second]:
+        raise ValueError(
+            f"{source}: both {best!r} and {second!r} could separate the fields. "
+            "Add a header, or choose with --sep"
+        )
+    return best
+
+
+def _line_numbers(cells: pd.DataFrame) -> np.ndarray:
+    spans = np.ones(len(cells), dtype=np.int64)
+    for _, column in cells.items():
+        if column.str.contains("\n", regex=False).any():
+            spans += column.str.count("\n").to_numpy(np.int64)
+    return spans.cumsum() - spans + 1
+
+
+def _unescaped(column: pd.Series) -> pd.Series:
+    """Undoes how spreadsheets and pandas write ``5" disk`` into TSV: ``"5"" disk"``."""
+    if not column.str.startswith('"').any():
+        return column
+    escaped = column.str.fullmatch(r'"[^"]*(""[^"]*)+"')
+    return column.mask(escaped, column.str[1:-1].str.replace('""', '"', regex=False))
+
+
+def _trimmed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
+    cells = pd.DataFrame({i: column.str.strip() for i, column in cells.items()})
+    used = (cells != "").any(axis=1)
+    if not used.any():
+        raise ValueError(f"{source} is empty")
+    return cells if used.all() else cells[used]

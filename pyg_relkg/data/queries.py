@@ -1,0 +1,104 @@
+"""Tables of queries, and tables that give entities a label."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from pyg_relkg.data.columns import HEADER_ROWS, ROLES, header_word, usual_columns
+from pyg_relkg.data.grid import Grid, read_grid
+from pyg_relkg.text import clean, unknown
+
+Table = str | Path | pd.DataFrame
+LABEL_WORDS = ("label", "class", "category", "target", "name", "title")
+
+
+def read_queries(source: Table, encoding: str = "utf-8") -> tuple[pd.DataFrame, Grid]:
+    """Rows of head, relation, tail and their types. What is asked for is empty, or ``?``."""
+    grid = read_grid(source, 2, encoding)
+    for line in grid.cells.index[: 1 if grid.has_names else HEADER_ROWS]:
+        row = grid.cells.loc[line].tolist()
+        found = usual_columns(row, grid, line)
+        named = sum(role in found for role in ROLES[:3])
+        if named == 3 or (named == 2 and (grid.has_names or _is_header(row, found))):
+            frame = grid.below(line).select(found, optional=True)
+            break
+    else:
+        if grid.has_names or (grid.cells.iloc[:, 3:] != "").any(axis=None):
+            first = int(grid.cells.index[0])
+            raise grid.error(first, f"expected head, relation, tail (got {grid.shown(first)})")
+        frame = grid.select(dict(zip(ROLES[:3], grid.cells.columns, strict=False)), optional=True)
+    frame = frame.reindex(columns=list(ROLES), fill_value="")
+    asked = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)[:, None] & (frame == "?")
+    return frame.mask(asked, ""), grid
+
+
+def _is_header(row: list[str], found: dict[str, int]) -> bool:
+    """Two usual names could be a query about an entity called "target"; these could not."""
+    words = {header_word(row[column]) for column in found.values()}
+    return bool(words & {"relation", "predicate"}) or sum(map(bool, row)) == len(found)
+
+
+def read_labels(
+    source: Table | dict, names: list[str], encoding: str = "utf-8", strict: bool = True
+) -> pd.DataFrame:
+    """Columns entity and label, and type if the table has one.
+
+    The entities' column is the one that holds the graph's ``names``, whatever it is called.
+    Unless ``strict``, rows about other entities and rows without a label are passed over.
+    """
+    if isinstance(source, dict | pd.Series):
+        source = pd.DataFrame(list(source.items()), columns=["entity", "label"], dtype=object)
+    grid, known = read_grid(source, 2, encoding), set(names)
+    cells = grid.cells.map(clean)
+    hits = cells.apply(lambda column: column.map(known.__contains__)).astype(bool)
+    if grid.has_names:
+        hits.iloc[0] = False
+    # Counting distinct names keeps a column of classes, which may be entities too, from winning.
+    found = pd.Series({i: cells[i][hits[i]].nunique() for i in cells.columns})
+    if found.max() == 0:
+        line = int(cells.index[min(1, len(cells) - 1)])
+        raise grid.error(line, f"no column names entities of the graph (got {grid.shown(line)})")
+    entity, header = int(found.idxmax()), None
+    start = int(hits[entity].idxmax())
+    for line in cells.loc[: start - 1].index[:HEADER_ROWS]:
+        words = [header_word(cell) for cell in cells.loc[line]]
+        if sum(map(bool, words)) > 1 and header is None and _names_columns(cells, line, words):
+            header = line
+    if grid.has_names:
+        header = int(cells.index[0])
+
+    words = [""] * cells.shape[1] if header is None else [header_word(c) for c in cells.loc[header]]
+    body = grid if header is None else grid.below(header)
+    for preferred in "entity", "node":
+        entity = words.index(preferred) if preferred in words else entity
+    others = [i for i, column in body.cells.items() if i != entity and (column != "").any()]
+    others = [i for i in others if header is None or words[i]]
+    fits = next(
+        filter(None, ([i for i in others if words[i].startswith(w)] for w in LABEL_WORDS)), others
+    )
+    if len(fits) != 1:
+        line = int(cells.index[0] if header is None else header)
+        raise grid.error(line, f"expected one column called 'label' (got {grid.shown(line)})")
+    columns = {"entity": entity, "label": fits[0]}
+    columns |= {
+        "type": i for i in others if i != fits[0] and words[i] in ("entitytype", "nodetype")
+    }
+    frame = body.select(columns, optional=not strict).map(clean)
+
+    stranger = ~frame["entity"].map(known.__contains__).astype(bool)
+    if strict and stranger.any():
+        line = int(stranger.idxmax())
+        raise grid.error(line, str(unknown("entity", str(frame["entity"][line]), names)))
+    frame = frame[~stranger & (frame["label"] != "")].drop_duplicates()
+    if (twice := frame.drop(columns="label").duplicated()).any():
+        line = int(twice.idxmax())
+        raise grid.error(line, f"{frame['entity'][line]!r} has another label further up")
+    return frame
+
+
+def _names_columns(cells: pd.DataFrame, line: int, words: list[str]) -> bool:
+    """A header's cells do not come again, as the label of a misspelt entity would."""
+    if any(word in LABEL_WORDS for word in words):
+        return True
+    below = cells.loc[line + 1 :]
+    return not any(cell and (below[i] == cell).any() for i, cell in cells.loc[line].items())

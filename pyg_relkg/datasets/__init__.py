@@ -1,0 +1,4 @@
+from pyg_relkg.datasets.benchmarks import WN18RR, FB15k237
+from pyg_relkg.datasets.family import Family
+
+__all__ = ["WN18RR", "FB15k237", "Family"]

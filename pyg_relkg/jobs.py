@@ -1,0 +1,184 @@
+"""Takes a model through training and into its run folder, whatever the task."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import torch
+
+from pyg_relkg.config import Settings, read_toml
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.storage import RunFolder, graph_files
+from pyg_relkg.text import say
+from pyg_relkg.training import Record, Trainer, Weights, best_record
+
+CHECKPOINT_SHARE = 0.03
+"""Checkpoints come as often as they can while they take at most this share of the time."""
+
+
+class BaseRun(ABC):
+    """A model with its graph, settings and results.
+
+    Attributes:
+        path: The run folder, or ``None`` if the run is only in memory.
+        metrics: The metrics of each held-out split, and how they were measured.
+        history: A record of each epoch.
+    """
+
+    task: ClassVar[str]
+    monitor: ClassVar[str]
+
+    def __init__(self, graph: KnowledgeGraph, settings: Settings, model: torch.nn.Module) -> None:
+        self.graph, self.settings, self.model = graph, settings, model.eval()
+        self.path: Path | None = None
+        self.metrics: dict[str, Any] = {}
+        self.history: list[Record] = []
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @abstractmethod
+    def trainer(self) -> Trainer: ...
+
+    @abstractmethod
+    def measure(self) -> dict[str, Any]:
+        """What ``metrics`` is to hold."""
+
+    @abstractmethod
+    def write_extras(self, folder: Path) -> None:
+        """Writes the files that are for people, and that nothing reads back."""
+
+    def data_files(self) -> dict[str, bytes]:
+        return graph_files(self.graph)
+
+    def restore(self, folder: RunFolder) -> None:
+        weights: Weights
+        weights, self.history, self.metrics = folder.results()
+        try:
+            self.model.load_state_dict(weights)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise ValueError(
+                f"The weights in {folder.path} do not fit the model: {detail}"
+            ) from None
+        self.path = folder.path
+
+    def save(self, out: str | Path, overwrite: bool = False) -> None:
+        """Writes the run into a folder that :func:`pyg_relkg.load` opens."""
+        folder = RunFolder(out)
+        folder.check_free(False, overwrite)
+        with folder.locked():
+            folder.check_free(False, overwrite)
+            folder.begin(self.task, asdict(self.settings), self.data_files(), keep=False)
+            self.finish(folder)
+
+    def finish(self, folder: RunFolder) -> None:
+        self.write_extras(folder.path)
+        folder.finish(self.model.state_dict(), self.history, self.metrics)
+        self.path = folder.path
+
+
+R = TypeVar("R", bound=BaseRun)
+
+
+@dataclass
+class Job:
+    """Where a run goes, and what may happen to one that is there."""
+
+    out: str | Path | None
+    resume: bool
+    overwrite: bool
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        self.folder = None if self.out is None else RunFolder(self.out)
+        if self.folder is not None:
+            self.folder.check_free(self.resume, self.overwrite)
+        elif self.resume:
+            raise ValueError("--resume needs the run's folder as --out")
+
+    def say(self, text: str) -> None:
+        if self.verbose:
+            say(text)
+
+    def given(
+        self, task: str, cls: type[Settings], config: str | Path | None, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The settings that the user chose. A resumed run fills the gaps with its own."""
+        given = cls.checked({} if config is None else read_toml(config))
+        given |= cls.checked({key: value for key, value in options.items() if value is not None})
+        if not (self.resume and self.folder is not None and self.folder.exists()):
+            return given
+        manifest = self.folder.manifest()
+        if manifest["task"] != task:
+            raise ValueError(f"Cannot resume {self.out}: its task is {manifest['task']!r}")
+        saved = cls.checked(manifest["settings"])
+        changes = [
+            f"{key} was {saved[key]!r}, now {value!r}"
+            for key, value in given.items()
+            if key != "device" and value != saved.get(key, value)
+        ]
+        if changes:
+            raise ValueError(f"Cannot resume {self.out} with other settings: {'; '.join(changes)}")
+        return saved | given
+
+    def execute(self, run: R) -> R:
+        trainer = run.trainer()
+        if (folder := self.folder) is None:
+            self._train(run, trainer, None)
+            return run
+        files = run.data_files()
+        if self._is_finished(folder, run, files):  # Needs no lock, nor leave to write.
+            return run
+        with folder.locked():
+            folder.check_free(self.resume, self.overwrite)
+            if self._is_finished(folder, run, files):
+                return run
+            keep = self.resume and folder.exists()
+            if keep and (state := folder.checkpoint()) is not None:
+                trainer.restore(state)
+                self.say(f"Resuming after epoch {len(state.history)}")
+            folder.begin(run.task, asdict(run.settings), files, keep)
+            folder.write_log(trainer.history)
+            self._train(run, trainer, _recorder(folder, trainer))
+            run.finish(folder)
+        self.say(f"Saved in {folder.path}")
+        return run
+
+    def _is_finished(self, folder: RunFolder, run: BaseRun, files: dict[str, bytes]) -> bool:
+        if not (self.resume and folder.exists()):
+            return False
+        self.given(run.task, type(run.settings), None, asdict(run.settings))
+        if not folder.holds(files):
+            raise ValueError(f"Cannot resume {self.out}: it was started on other data")
+        if finished := folder.manifest()["finished"]:
+            run.restore(folder)
+            self.say(f"{self.out} is finished already")
+        return finished
+
+    def _train(self, run: BaseRun, trainer: Trainer, hook: Callable[[Record], None] | None) -> None:
+        trainer.fit(hook, progress=self.verbose)
+        run.history, last = trainer.history, trainer.history[-1]
+        best = best_record(run.history, run.monitor)["epoch"]
+        self.say(
+            f"Stopped by '{last['stop']}' after {last['epoch']} epochs and {last['seconds']:.0f} s, "
+            f"with the weights of epoch {best}"
+        )
+        run.metrics = {**run.measure(), "best_epoch": best}
+
+
+def _recorder(folder: RunFolder, trainer: Trainer) -> Callable[[Record], None]:
+    due = 0.0
+
+    def record_epoch(record: Record) -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due or "stop" in record:
+            folder.save_checkpoint(trainer.state())
+            due = start + (time.monotonic() - start) / CHECKPOINT_SHARE
+        folder.append_log(record)
+
+    return record_epoch

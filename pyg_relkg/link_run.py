@@ -1,0 +1,258 @@
+"""A link prediction model that answers by name."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyg_relkg import report
+from pyg_relkg.answering import Answerer
+from pyg_relkg.build import link_optimizer
+from pyg_relkg.config import LinkSettings
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.graph import SPLITS
+from pyg_relkg.data.queries import Table, read_queries
+from pyg_relkg.evaluation import Scorer, metrics, metrics_by, rank_triples
+from pyg_relkg.export import write_embeddings
+from pyg_relkg.jobs import BaseRun
+from pyg_relkg.nn import LinkPredictor
+from pyg_relkg.objectives import LinkLoss, LinkObjective
+from pyg_relkg.patterns import categories
+from pyg_relkg.preparation import hiding_groups, of_relations
+from pyg_relkg.storage import REPORT
+from pyg_relkg.training import Schedule, Trainer
+from pyg_relkg.triples import Triples, TypeConstraint
+from pyg_relkg.vocabulary import Vocabulary
+
+MAX_VALIDATION = 10_000
+"""While training, validation ranks a fixed sample of at most this many triples."""
+
+
+class LinkRun(BaseRun):
+    """What :func:`pyg_relkg.train` and :func:`pyg_relkg.load` give."""
+
+    task, monitor = "link", "mrr"
+    settings: LinkSettings
+    model: LinkPredictor
+
+    def __init__(self, graph: KnowledgeGraph, settings: LinkSettings, model: LinkPredictor) -> None:
+        super().__init__(graph, settings, model)
+        self.vocabulary = Vocabulary(graph)
+        self._targets = [self.vocabulary.relation(name) for name in settings.target_relation]
+
+    # Evaluation ##############################################################################
+
+    def evaluate(
+        self, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
+    ) -> dict[str, Any]:
+        """Metrics over both directions of every triple of ``split``, and their protocol."""
+        return self._summary(self._ranks(split, filtered), split, ks, filtered)
+
+    def evaluate_by(
+        self, by: str, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
+    ) -> pd.DataFrame:
+        """Metrics for each ``"side"``, ``"relation"`` or ``"category"`` (1-1, 1-N, N-1, N-N)."""
+        if by not in ("side", "relation", "category"):
+            raise ValueError(f"Expected 'by' to be side, relation or category (got {by!r})")
+        return metrics_by(self.ranks(split, filtered), by, ks)
+
+    def ranks(self, split: str = "test", filtered: bool = True) -> pd.DataFrame:
+        """A row for each triple and side, with its rank and its relation's category."""
+        ranks, graph = self._ranks(split, filtered), self.graph
+        ids = [torch.tensor(ranks[column].to_numpy()) for column in ("head", "relation", "tail")]
+        kinds = categories(graph.mirrored(graph.facts), graph.num_nodes, graph.num_relations)
+        category = np.array(kinds)[ranks["relation"]]
+        return self.vocabulary.frame(*ids).assign(
+            side=ranks["side"], rank=ranks["rank"], category=category
+        )
+
+    def _held_out(self, split: str) -> Triples:
+        return of_relations(self.graph.split(split), self._targets)
+
+    def _ranks(self, split: str, filtered: bool = True) -> pd.DataFrame:
+        if len(triples := self._held_out(split)) == 0:
+            raise ValueError(f"This run has no {split} triples: none were held out")
+        return self._rank(triples, filtered)
+
+    def _rank(self, triples: Triples, filtered: bool = True) -> pd.DataFrame:
+        graph, device = self.graph, self.device
+        known = graph.mirrored(graph.facts) if filtered else None
+        sizes = graph.num_nodes, graph.num_relations
+        return rank_triples(self.scorer(), triples.to(device), *sizes, known, types=self._types())
+
+    def _summary(
+        self, ranks: pd.DataFrame, split: str, ks: Sequence[int] = (1, 3, 10), filtered: bool = True
+    ) -> dict[str, Any]:
+        protocol = {
+            "split": split,
+            "filter": list(SPLITS) if filtered else [],
+            "sides": ["tail", "head"],
+            "ties": "average",
+            "candidates": "all entities" if self._types() is None else "entities of a fitting type",
+            "relations": list(self.settings.target_relation) or "all",
+        }
+        return {**metrics(ranks, ks), "protocol": protocol}
+
+    def _types(self) -> TypeConstraint | None:
+        return self.graph.type_constraint(self.device)
+
+    # Answers #################################################################################
+
+    def predict(
+        self,
+        head: str | None = None,
+        relation: str | None = None,
+        tail: str | None = None,
+        k: int = 10,
+        exclude_known: bool = True,
+        *,
+        head_type: str | None = None,
+        tail_type: str | None = None,
+    ) -> pd.DataFrame:
+        """The ``k`` best values for whichever of head, relation and tail is left out.
+
+        ``exclude_known`` leaves out the facts of all splits. A type picks among entities of one
+        name or, on the side that is asked for, narrows the answers.
+        """
+        query = head, relation, tail, head_type, tail_type
+        return self._answerer().answer([query], k, exclude_known).drop(columns="query")
+
+    def predict_many(
+        self, queries: Table, k: int = 10, exclude_known: bool = True, encoding: str = "utf-8"
+    ) -> pd.DataFrame:
+        """:meth:`predict` for each row of a file or DataFrame. ``query`` counts the rows from 0."""
+        frame, grid = read_queries(queries, encoding)
+        rows = frame.itertuples(index=False, name=None)
+        return self._answerer().answer(
+            rows, k, exclude_known, lambda i, e: grid.error(frame.index[i], e)
+        )
+
+    def score(self, triples: Table | list[tuple], encoding: str = "utf-8") -> pd.DataFrame:
+        """The head, relation and tail of each row, and its score. Higher is more plausible."""
+        table = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
+        if isinstance(table, pd.DataFrame) and table.empty:
+            return self._answerer().answer([], 1, False).drop(columns="query")
+        frame, grid = read_queries(table, encoding)
+        if (blank := (frame.iloc[:, :3] == "").any(axis=1)).any():
+            raise grid.error(int(blank.idxmax()), "expected a head, a relation and a tail")
+        scores = self.predict_many(table, 1, False, encoding).drop(columns="query")
+        if isinstance(table, pd.DataFrame) and len(table) == len(scores):
+            scores.index = table.index
+        return scores
+
+    @torch.no_grad()
+    def scorer(self) -> Scorer:
+        """Scores ids, from the training graph and the model's present weights."""
+        scorer, count = self.model.scorer(self._messages.to(self.device)), self.graph.num_relations
+        if not self.graph.symmetric:
+            return scorer
+
+        def symmetric_scorer(anchor: Tensor, rel: Tensor, *candidates: Tensor) -> Tensor:
+            forward = rel % count
+            return scorer(anchor, forward.where(self.graph.is_symmetric(forward), rel), *candidates)
+
+        return symmetric_scorer
+
+    def _answerer(self) -> Answerer:
+        return Answerer(
+            self.scorer(), self.vocabulary, self.device, self.settings.relation_weight > 0
+        )
+
+    @cached_property
+    def _messages(self) -> Triples:
+        return self.graph.mirrored(self.graph.train)
+
+    # Embeddings ##############################################################################
+
+    @torch.no_grad()
+    def embeddings(self) -> Tensor:
+        """The scored vectors, in the order of ``graph.names``. Real parts precede imaginary."""
+        z = self.model.encode(self._messages.to(self.device))
+        return self.model.head.entities(z=z).detach().cpu().clone()
+
+    def export(self, path: str | Path, relations: bool = False, overwrite: bool = False) -> None:
+        """Writes the entities' or the relations' vectors with their names."""
+        if relations:
+            names = {"relation": np.array(self.graph.relations, dtype=object)}
+            vectors = self.model.head.forward_relations().detach().cpu()
+        else:
+            names = self.vocabulary.describe("entity", torch.arange(self.graph.num_nodes))
+            vectors = self.embeddings()
+        write_embeddings(Path(path).expanduser(), names, vectors.numpy(), overwrite)
+
+    # Training ################################################################################
+
+    def trainer(self) -> Trainer:
+        graph, settings, device = self.graph, self.settings, self.device
+        group = supervision = None
+        if self.model.encoder is not None:
+            group = hiding_groups(graph).to(device)
+            if graph.supervision is not None:
+                supervised = graph.mirrored(graph.train[graph.supervision])
+                supervision = self._messages.isin(supervised, graph.num_nodes).to(device)
+        objective = LinkObjective(
+            self.model,
+            self._messages.to(device),
+            settings.subset(LinkLoss),
+            settings.batch_size,
+            supervision,
+            group,
+            self._types(),
+        )
+        val = self._held_out("val")
+        val = val[torch.randperm(len(val), generator=torch.Generator().manual_seed(0))]
+        sample = val[:MAX_VALIDATION]
+        validate = (lambda: metrics(self._rank(sample))) if len(sample) else None
+        optimizer = link_optimizer(settings, self.model)
+        return Trainer(self.model, optimizer, objective, settings.subset(Schedule), validate)
+
+    def measure(self) -> dict[str, Any]:
+        graph, results = self.graph, {}
+        counts = {s: graph.split(s).rel.bincount(minlength=graph.num_relations) for s in SPLITS}
+        relations: dict[str, dict[str, Any]] = {
+            name: {"triples": {split: int(counts[split][i]) for split in SPLITS}}
+            for i, name in enumerate(graph.relations)
+        }
+        for split in SPLITS[1:]:
+            if len(self._held_out(split)) > 0:
+                results[split] = self._summary(ranks := self._ranks(split), split)
+                for rel, group in ranks.groupby("relation"):
+                    relations[graph.relations[int(str(rel))]][split] = metrics(group)
+        return {**results, "relations": relations}
+
+    def write_extras(self, folder: Path) -> None:
+        graph = self.graph
+        source = next(t for t in map(self._held_out, reversed(SPLITS)) if len(t) > 0)
+        picked = source[torch.linspace(0, len(source) - 1, min(8, len(source))).long()]
+        queries = self.vocabulary.frame(picked.head, picked.rel, picked.tail)
+        queries = queries.filter(["head", "relation", "head_type"]).drop_duplicates()
+        rows = [
+            {"relation": name, **entry["triples"], **entry.get("test", entry.get("val", {}))}
+            for name, entry in self.metrics.get("relations", {}).items()
+        ]
+        split = "test" if "test" in self.metrics else "validation"
+        tables = {
+            f"Triples and {split} metrics by relation": pd.DataFrame(rows),
+            "Sample predictions, without known facts": self.predict_many(queries, k=3),
+        }
+        if graph.is_typed:
+            groups = np.array(list(graph.entities), dtype=object)[graph.node_type.numpy()]
+        else:  # The relation that each entity has most of stands in for a type.
+            edges = graph.train.with_reverse(graph.num_relations)
+            key, count = (edges.head * 2 * graph.num_relations + edges.rel).unique(
+                return_counts=True
+            )
+            entity, role = np.divmod(
+                key[count.argsort(stable=True)].numpy(), 2 * graph.num_relations
+            )
+            roles = [
+                f"mostly {end} of {name}" for end in ("head", "tail") for name in graph.relations
+            ]
+            groups = np.full(graph.num_nodes, "no training edges", dtype=object)
+            groups[entity] = np.array(roles, dtype=object)[role]
+        report.write(folder / REPORT, self, self.settings.model, tables, self.embeddings(), groups)

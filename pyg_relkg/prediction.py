@@ -1,0 +1,87 @@
+"""The best answers to queries, for any scoring callable."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.evaluation import Scorer, batch_rows
+from pyg_relkg.ops.ranks import check_scores
+from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
+
+Answers = tuple[Tensor, Tensor, Tensor]
+"""For each answer: the position of its query, its id and its score. The best come first."""
+
+
+@torch.no_grad()
+def top_tails(
+    scorer: Scorer,
+    anchor: Tensor,
+    rel: Tensor,
+    num_nodes: int,
+    k: int,
+    known: TripleIndex | None = None,
+    types: TypeConstraint | None = None,
+    among: slice = slice(None),
+) -> Answers:
+    """Up to ``k`` tails for each query that are not ``known``, fit its types and lie ``among``."""
+    parts = []
+    for rows in _batches(anchor, batch_rows(num_nodes)):
+        scores = scorer(anchor[rows], rel[rows])
+        allowed = torch.zeros_like(scores, dtype=torch.bool)
+        allowed[:, among] = True
+        if types is not None:
+            allowed &= types.allowed(anchor[rows], rel[rows])
+        if known is not None:
+            allowed[known.answers(anchor[rows], rel[rows])] = False
+        parts.append(_best(rows, scores, allowed, k))
+    return _joined(parts)
+
+
+@torch.no_grad()
+def top_relations(
+    scorer: Scorer,
+    head: Tensor,
+    tail: Tensor,
+    num_relations: int,
+    k: int,
+    known: TripleIndex | None = None,
+    types: TypeConstraint | None = None,
+) -> Answers:
+    """Up to ``k`` relations from each head to its tail."""
+    parts, every = [], torch.arange(num_relations, device=head.device)
+    for rows in _batches(head, batch_rows(256 * num_relations)):
+        grid = torch.broadcast_tensors(head[rows, None], every, tail[rows, None])
+        triples = Triples(*(ids.flatten() for ids in grid))
+        allowed = torch.ones_like(triples.head, dtype=torch.bool)
+        if types is not None:
+            allowed &= types.fits(triples)
+        if known is not None:
+            allowed &= ~known.contains(triples)
+        scores = score_triples(scorer, triples).view(-1, num_relations)
+        parts.append(_best(rows, scores, allowed.view_as(scores), k))
+    return _joined(parts)
+
+
+@torch.no_grad()
+def score_triples(scorer: Scorer, triples: Triples) -> Tensor:
+    parts = (triples[rows] for rows in _batches(triples.head, 1 << 14))
+    scores = torch.cat([scorer(part.head, part.rel, part.tail[:, None])[:, 0] for part in parts])
+    check_scores(scores)
+    return scores
+
+
+def _batches(ids: Tensor, size: int) -> Iterator[Tensor]:
+    yield from torch.arange(ids.numel(), device=ids.device).split(size)
+
+
+def _best(rows: Tensor, scores: Tensor, allowed: Tensor, k: int) -> Answers:
+    check_scores(scores)
+    score, answer = scores.masked_fill(~allowed, -torch.inf).topk(min(k, scores.size(1)))
+    keep = allowed.gather(1, answer)
+    return rows.unsqueeze(1).expand_as(answer)[keep], answer[keep], score[keep]
+
+
+def _joined(parts: list[Answers]) -> Answers:
+    query, answer, score = (torch.cat(column) for column in zip(*parts, strict=True))
+    return query, answer, score

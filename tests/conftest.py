@@ -1,0 +1,58 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import torch_geometric
+
+import pyg_relkg as relkg
+from pyg_relkg.cli import main
+from pyg_relkg.ops import grouped
+
+# With pyg-lib installed, PyG's layer would take one mean over all relations.
+torch_geometric.backend.use_segment_matmul = False
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["loop", "tiles"])
+def layout(request, monkeypatch):
+    """Runs a test on the CPU's path and on the one for accelerators."""
+    monkeypatch.setattr(grouped, "use_tiles", lambda device: request.param == "tiles")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    def find(name):
+        path = Path(os.environ.get("RELKG_DATA", "/nonexistent"), name)
+        if not path.is_dir():
+            pytest.skip(f"RELKG_DATA has no {name}")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def family_run(tmp_path_factory):
+    """A finished run, which tests must not change."""
+    out = tmp_path_factory.mktemp("runs") / "family"
+    return relkg.train("family", "rgcn-distmult", out, epochs=8, hidden_channels=32)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs `relkg` in an empty folder, and gives its exit code, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return call

@@ -99,7 +99,7 @@ def check_link_memory(settings: LinkSettings, graph: KnowledgeGraph, device: tor
     working = 12 * queries * width
     if settings.loss != "softmax":
         working += 5 * queries * settings.negatives * width
-    elif model.head.kernel is None or len(graph.entities) > 1:
+    elif settings.p_norm == 1 or settings.moduli or len(graph.entities) > 1:
         working += 5 * queries * negatives
     if model.encoder is not None:
         rows = min(2 * len(graph.train), 2 * graph.num_relations * graph.num_nodes) // 2

@@ -15,6 +15,7 @@ from pyg_relkg.storage import RunFolder, graph_files
 from pyg_relkg.text import say
 from pyg_relkg.training import Record, Trainer, Weights, best_record
 
+STOPS = {"epochs": "Finished", "minutes": "Out of time", "patience": "No more gain"}
 CHECKPOINT_SHARE = 0.03
 """Checkpoints come as often as they can while they take at most this share of the time."""
 
@@ -165,8 +166,8 @@ class Job:
         run.history, last = trainer.history, trainer.history[-1]
         best = best_record(run.history, run.monitor)["epoch"]
         self.say(
-            f"Stopped by '{last['stop']}' after {last['epoch']} epochs and {last['seconds']:.0f} s, "
-            f"with the weights of epoch {best}"
+            f"{STOPS[last['stop']]} after {last['epoch']} epochs and {last['seconds']:.0f} s; "
+            f"keeping the weights of epoch {best}"
         )
         run.metrics = {**run.measure(), "best_epoch": best}
 

@@ -9,8 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg.ops.distance import euclidean_factors
-
 TILE_ELEMENTS = 1 << 20
 
 
@@ -61,10 +59,9 @@ def shared_softmax_loss(
         candidates: ``[negatives, d]``.
         own: ``[batch]``. The candidate that is the row's own answer, and masked; or -1.
         bias: ``[batch, negatives]``, without gradient. ``-inf`` masks a negative.
-        euclidean: Score by minus the L2 distance in place of the dot product.
+        euclidean: Whether the products are squared distances, as from a head's ``factors``.
+            The score is then minus their root.
     """
-    if euclidean:
-        query, candidates = euclidean_factors(query, candidates)
     return _SharedSoftmax.apply(pos, query, candidates, own, bias, euclidean)
 
 

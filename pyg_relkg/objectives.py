@@ -145,9 +145,9 @@ class LinkObjective:
         else:
             allowed = self.types.allowed(queries.head, queries.rel, shared.ids)
             bias = shared.log_weight.where(allowed, -torch.inf)
-        if self.head.kernel is not None:
-            euclidean = self.head.kernel == "l2"
-            return shared_softmax_loss(pos, query, candidates, shared.own, bias, euclidean)
+        if (factors := self.head.factors(query, candidates, queries.rel)) is not None:
+            euclidean = self.head.p_norm is not None
+            return shared_softmax_loss(pos, *factors, shared.own, bias, euclidean)
         neg = self.head.compare(query, candidates, queries.rel)
         mask = shared.ids != queries.tail.unsqueeze(1)
         return softmax_loss(pos, neg if bias is None else neg + bias, mask)

@@ -20,7 +20,9 @@ def rows(triples):
 
 def lookup(table):
     def scorer(anchor, rel, candidates=None):
-        return table[rel, anchor] if candidates is None else table[rel, anchor].gather(1, candidates)
+        return (
+            table[rel, anchor] if candidates is None else table[rel, anchor].gather(1, candidates)
+        )
 
     return scorer
 

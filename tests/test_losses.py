@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_relkg import losses
+from pyg_relkg.ops.distance import euclidean_factors
 
 
 def leaves(*shapes):
@@ -41,7 +42,8 @@ def test_fused_softmax(euclidean, biased, monkeypatch):
     neg = -(query[:, None] - candidates).norm(dim=-1) if euclidean else query @ candidates.T
     rivals = neg.exp() * (own[:, None] != torch.arange(7)) * (bias.exp() if biased else 1)
     expected = -(pos.exp() / (pos.exp() + rivals.sum(1))).log().mean()
-    assert_same(losses.shared_softmax_loss(*inputs, own, bias, euclidean), expected, inputs)
+    factors = euclidean_factors(query, candidates) if euclidean else (query, candidates)
+    assert_same(losses.shared_softmax_loss(pos, *factors, own, bias, euclidean), expected, inputs)
 
 
 @pytest.mark.parametrize("p", [2, 3])

@@ -23,7 +23,9 @@ def test_filtered_negatives_are_uniform_over_exactly_the_unknown(seed, typed):
     sampler = FilteredSampler(known, 4, TypeConstraint([2, 2], known) if typed else None)
     negatives, mask = sampler(known, 900)
     for (h, r, t), drawn, usable in zip(rows(known), negatives.tolist(), mask, strict=True):
-        free = {c for c in range(4) if (h, r, c) not in rows(known) and (not typed or c // 2 == t // 2)}
+        free = {
+            c for c in range(4) if (h, r, c) not in rows(known) and (not typed or c // 2 == t // 2)
+        }
         assert usable.all() == usable.any() == bool(free)
         if free:
             assert Counter(drawn) == pytest.approx(dict.fromkeys(free, 900 / len(free)), rel=0.2)
@@ -44,7 +46,9 @@ def test_shared_negatives(counts, number):
 def test_softmax_is_cross_entropy_in_both_directions(name, negatives, monkeypatch):
     monkeypatch.setattr(objectives, "SHARING_QUERIES", 7)
     draws = []
-    monkeypatch.setattr(objectives, "shared_negatives", lambda *a: draws.extend(shared_negatives(*a)) or draws)
+    monkeypatch.setattr(
+        objectives, "shared_negatives", lambda *a: draws.extend(shared_negatives(*a)) or draws
+    )
     head, triples = test_heads.make(name), random_triples(9, 11, 3)
     terms = LinkLoss(negatives=negatives, relation_weight=0.5)
     loss = LinkObjective(LinkPredictor(head), triples, terms, 9).loss(torch.arange(9))

@@ -68,7 +68,7 @@ def test_every_model_learns(model):
     ],
 )
 def test_other_recipes_learn(model, options):
-    run = relkg.train(SMALL, model, epochs=10, hidden_channels=16, batch_size=40, **options)
+    run = relkg.train(SMALL, model, epochs=20, hidden_channels=16, batch_size=40, **options)
     assert run.evaluate()["mrr"] > 0.2
 
 

@@ -80,9 +80,9 @@ def read_labels(
         line = int(cells.index[0] if header is None else header)
         raise grid.error(line, f"expected one column called 'label' (got {grid.shown(line)})")
     columns = {"entity": entity, "label": fits[0]}
-    columns |= {
-        "type": i for i in others if i != fits[0] and words[i] in ("entitytype", "nodetype")
-    }
+    for i in others:
+        if i != fits[0] and words[i] in ("type", "entitytype", "nodetype") and strict:
+            columns["type"] = i
     frame = body.select(columns, optional=not strict).map(clean)
 
     stranger = ~frame["entity"].map(known.__contains__).astype(bool)

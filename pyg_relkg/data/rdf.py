@@ -10,6 +10,7 @@ import pyoxigraph as rdf
 
 from pyg_relkg.data.grid import TEXT, open_bytes, suffix
 
+RANDOM_ID = "[0-9a-f]{20,32}"
 FORMATS = {
     ".nt": rdf.RdfFormat.N_TRIPLES,
     ".ntriples": rdf.RdfFormat.N_TRIPLES,
@@ -27,16 +28,15 @@ def read_rdf(path: Path, encoding: str = "utf-8") -> pd.DataFrame:
         if isinstance(term, rdf.NamedNode):
             return term.value
         # The parser gives Turtle's `[]` a random id. Numbering these repeats on every read.
-        if isinstance(term, rdf.BlankNode) and re.fullmatch("[0-9a-f]{20,32}", term.value):
-            if term.value not in written:
-                stem = path.name.split(".")[0]
-                return anonymous.setdefault(term.value, f"_:[{stem}.{len(anonymous)}]")
+        label = term.value if isinstance(term, rdf.BlankNode) else ""
+        if re.fullmatch(RANDOM_ID, label) and label not in written:
+            return anonymous.setdefault(label, f"_:[{path.name.split('.')[0]}.{len(anonymous)}]")
         return str(term)
 
     try:
         with open_bytes(path) as stream:
             text = stream.read().decode(encoding).removeprefix("\ufeff")
-        written = set(re.findall("_:([0-9a-f]{20,32})", text))
+        written = set(re.findall(f"_:({RANDOM_ID})", text))
         quads = rdf.parse(text, syntax, lenient=True)
         rows = [(name(q.subject), name(q.predicate), name(q.object)) for q in quads]
     except SyntaxError as error:

@@ -41,7 +41,7 @@ class Groups:
         self.position = torch.empty_like(place).index_copy_(0, order, place)
 
     def matmul(self, x: Tensor, weight: Tensor) -> Tensor:
-        """Rows ``x`` in this layout, times ``[groups, in, out]`` or ``[groups, blocks, in, out]``."""
+        """Laid-out rows ``x`` times ``[groups, in, out]`` or ``[groups, blocks, in, out]``."""
         weight = weight.unsqueeze(1) if weight.dim() == 3 else _merge_blocks(weight)
         if self.tile_group is None:
             return _Products.apply(self.sizes, x, weight)

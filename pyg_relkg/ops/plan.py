@@ -122,7 +122,7 @@ class Plan:
         )
 
     def convolve(self, x: Tensor, weight: Tensor, edge_weight: Tensor | None, mean: bool) -> Tensor:
-        """Sums ``edge_weight * x[src] @ weight[rel]`` into the targets, over c_{v,r} if ``mean``."""
+        """Sums ``edge_weight * x[src] @ weight[rel]`` into the targets; ``mean`` divides by c."""
         values_in, values_out = self._values(edge_weight, mean, x.dtype)
         rows = spmm(self._in.pattern, values_in, x, transpose=True)
         return spmm(self._out.pattern, values_out, self.groups.matmul(rows, weight))

@@ -39,6 +39,8 @@ def resolve(
     if given.get("loss", values["loss"]) != values["loss"]:
         for section in given["loss"], f"{given['loss']}-{head}":
             values |= defaults.get(section, {})
+    if given.get("penalty", values["penalty"]) != values["penalty"]:
+        values |= defaults[given["penalty"]]
     if given.get("num_bases"):
         values["num_blocks"] = 0
     values |= given

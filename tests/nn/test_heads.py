@@ -127,4 +127,9 @@ def test_l2_distances_are_exact_near_zero():
     model.rel_emb.weight.data.zero_()
     table = model.node_emb.weight.data.normal_(std=1e-3).add_(torch.randn(128))
     exact = (table.double()[:, None] - table.double()).norm(dim=-1)
-    assert_close(-model.score(torch.arange(200), torch.zeros(200).long()).double(), exact, rtol=1e-6, atol=1e-6)
+    assert_close(
+        -model.score(torch.arange(200), torch.zeros(200).long()).double(),
+        exact,
+        rtol=1e-6,
+        atol=1e-6,
+    )

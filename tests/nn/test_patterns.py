@@ -30,7 +30,9 @@ def make(name, nodes, relations, width):
 def construct(name, pattern):
     facts = FACTS[pattern]
     model = make(name, 3, len(facts), 3 if name == "rescal" else 2)
-    weights = {key.removesuffix(".weight"): value.zero_() for key, value in model.state_dict().items()}
+    weights = {
+        key.removesuffix(".weight"): value.zero_() for key, value in model.state_dict().items()
+    }
     node, rel = weights["node_emb"], weights["rel_emb"]
     if name == "rescal":  # One-hot entities, and the adjacency matrix.
         node += torch.eye(3)
@@ -48,7 +50,10 @@ def construct(name, pattern):
     else:  # Points on a circle.
         places = {"symmetry": [0, math.pi, 1], "1-to-N": [0, 1.0, 1]}.get(pattern, [0, 1.0, 2])
         turns = torch.tensor(STEPS.get(pattern, [places[1]]))
-        node[:, 0], weights["node_emb_im"][:, 0] = torch.tensor(places).cos(), torch.tensor(places).sin()
+        node[:, 0], weights["node_emb_im"][:, 0] = (
+            torch.tensor(places).cos(),
+            torch.tensor(places).sin(),
+        )
         if name == "rotate":
             rel[:, 0] = turns
         else:
@@ -58,7 +63,9 @@ def construct(name, pattern):
     return model
 
 
-@pytest.mark.parametrize("name, pattern", [(n, p) for n in CLASSES for p in FACTS if p not in CANNOT[n]])
+@pytest.mark.parametrize(
+    "name, pattern", [(n, p) for n in CLASSES for p in FACTS if p not in CANNOT[n]]
+)
 def test_can(name, pattern):
     model = construct(name, pattern)
     assert torch.pdist(model.embed()).min() > 0.5
@@ -85,7 +92,9 @@ def test_diagonal_heads_compose_in_either_order_alike(name):
     """Mother's father would be father's mother."""
     model, first, second = make(name, 6, 2, 4), torch.zeros(6).long(), torch.ones(6).long()
     x = model.embed()
-    assert_close(model.query(model.query(x, first), second), model.query(model.query(x, second), first))
+    assert_close(
+        model.query(model.query(x, first), second), model.query(model.query(x, second), first)
+    )
 
 
 def test_transe_pays_for_symmetry_with_the_length_of_the_relation():

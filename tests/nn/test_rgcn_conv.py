@@ -76,7 +76,11 @@ def test_equals_the_dense_formula(form, fuse, seed, layout):
 def test_merged_blocks_and_chunked_sums(width, blocks, layout, monkeypatch):
     for module in basic, sparse:
         monkeypatch.setattr(module, "HUGE_BYTES", 1024)
-    conv, x, edges = layer(width, width, 5, num_blocks=blocks), features(40, width), graph(40, 40, 300)
+    conv, x, edges = (
+        layer(width, width, 5, num_blocks=blocks),
+        features(40, width),
+        graph(40, 40, 300),
+    )
     assert_same(conv(x, *edges), dense(conv, x, *edges), [x, *conv.parameters()])
 
 
@@ -92,7 +96,9 @@ def test_equals_pyg_with_its_weights(form, aggr, options):
     theirs.load_state_dict(ours.state_dict())
     x, edges = features(9, 4), graph()
     assert repr(ours) == repr(theirs)
-    assert_same(ours(x, *edges), theirs(x, *edges), [x, *ours.parameters()], [x, *theirs.parameters()])
+    assert_same(
+        ours(x, *edges), theirs(x, *edges), [x, *ours.parameters()], [x, *theirs.parameters()]
+    )
 
 
 @forms
@@ -120,7 +126,9 @@ def test_featureless(form, aggr, ids):
     ours, theirs = (layer(12, 6, 5, cls=c, aggr=aggr, **form) for c in (RGCNConv, pyg.RGCNConv))
     ours.load_state_dict(theirs.state_dict())
     edges = graph()
-    assert_same(ours(ids, *edges), theirs(ids, *edges), ours.parameters(), list(theirs.parameters()))
+    assert_same(
+        ours(ids, *edges), theirs(ids, *edges), ours.parameters(), list(theirs.parameters())
+    )
     if aggr != "max":
         one_hot = torch.eye(12, dtype=torch.double)[slice(None) if ids is None else ids]
         assert_close(ours(ids, *edges), ours(one_hot, *edges))
@@ -198,7 +206,11 @@ def test_second_derivatives(form, ids, layout):
 @forms
 @aggrs
 def test_dtype_follows_the_input(form, aggr, layout):
-    conv, x, (edge_index, edge_type) = RGCNConv(4, 6, 5, aggr=aggr, **form), torch.randn(9, 4), graph()
+    conv, x, (edge_index, edge_type) = (
+        RGCNConv(4, 6, 5, aggr=aggr, **form),
+        torch.randn(9, 4),
+        graph(),
+    )
     expected = conv(x, edge_index, edge_type)
     assert_close(conv(x, edge_index.int(), edge_type.int()), expected)
     with torch.autocast("cpu", torch.bfloat16):
@@ -234,7 +246,9 @@ def test_what_is_not_served_says_so():
         "edge_type": lambda: RGCNConv(4, 6, 5)(x, edge_index),
         "one value for each": lambda: RGCNConv(4, 6, 5)(x, edge_index, edge_type[1:]),
         r"\[nodes, 3\]": lambda: RGCNConv(3, 6, 5)(x, edge_index, edge_type),
-        "needs node features": lambda: RGCNConv(10, 6, 5, num_blocks=2)(None, edge_index, edge_type),
+        "needs node features": lambda: RGCNConv(10, 6, 5, num_blocks=2)(
+            None, edge_index, edge_type
+        ),
     }.items():
         with pytest.raises(ValueError, match=match):
             call()
@@ -270,7 +284,10 @@ def test_edge_index_class_and_sorted_edges():
 
 def test_two_graphs_before_backward_and_edits_in_place():
     conv, x, first, second = layer(4, 6, 5), features(9, 4), graph(), graph()
-    ours, expected = conv(x, *first) * conv(x, *second), dense(conv, x, *first) * dense(conv, x, *second)
+    ours, expected = (
+        conv(x, *first) * conv(x, *second),
+        dense(conv, x, *first) * dense(conv, x, *second),
+    )
     second[0].numpy()[0] = 3  # Not even the version counter sees this.
     assert_same(ours, expected, [x, conv.weight])
     assert_close(conv(x, *second), dense(conv, x, *second))
@@ -296,7 +313,9 @@ def test_compile():
 
 def test_sequential_and_batches():
     conv = RGCNConv(4, 6, 5)
-    model = pyg.Sequential("x, edge_index, edge_type", [(conv, "x, edge_index, edge_type -> x"), torch.nn.ReLU()])
+    model = pyg.Sequential(
+        "x, edge_index, edge_type", [(conv, "x, edge_index, edge_type -> x"), torch.nn.ReLU()]
+    )
     graphs = [(torch.randn(n, 4), *graph(n, n, 3 * n)) for n in (3, 8, 5)]
     batch = Batch.from_data_list([Data(x, edges, edge_type=rel) for x, edges, rel in graphs])
     expected = torch.cat([conv(*each).relu() for each in graphs])
@@ -319,7 +338,9 @@ def test_hooks():
         return inputs[0][:, :10], inputs[1], inputs[2] | {"edge_type": edge_type[:10]}
 
     with conv.register_propagate_forward_pre_hook(first_ten):
-        assert_close(conv(x, edge_index, edge_type), dense(conv, x, edge_index[:, :10], edge_type[:10]))
+        assert_close(
+            conv(x, edge_index, edge_type), dense(conv, x, edge_index[:, :10], edge_type[:10])
+        )
 
 
 def test_subclass_with_its_own_message():

@@ -9,7 +9,7 @@ from torch_geometric.nn.kge import KGEModel
 from tqdm import tqdm
 
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
-from pyg_relkg.ops.distance import pairwise_distance
+from pyg_relkg.ops.distance import euclidean_factors, pairwise_distance
 from pyg_relkg.ops.ranks import average_rank, check_scores
 
 
@@ -84,12 +84,16 @@ class ScoringHead(KGEModel):
             return (query.unsqueeze(1) * candidates).sum(-1)
         return -(query.unsqueeze(1) - candidates).norm(self.p_norm, dim=-1)
 
-    @property
-    def kernel(self) -> str | None:
-        """``"dot"`` or ``"l2"`` if :meth:`compare` is just that, which training can fuse."""
-        if type(self).compare is not ScoringHead.compare:
+    def factors(
+        self, query: Tensor, candidates: Tensor, rel_type: Tensor
+    ) -> tuple[Tensor, Tensor] | None:
+        """:meth:`compare` for shared candidates as one matrix product, which training can fuse.
+
+        The products of the two matrices' rows are the scores or, with ``p_norm``, their squares.
+        """
+        if type(self).compare is not ScoringHead.compare or self.p_norm not in (None, 2):
             return None
-        return {None: "dot", 2.0: "l2"}.get(self.p_norm)
+        return (query, candidates) if self.p_norm is None else euclidean_factors(query, candidates)
 
     @property
     def offset(self) -> float:

@@ -1,9 +1,13 @@
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg.losses import power_penalty
 from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.ops.distance import pairwise_distance, recomputed
 from pyg_relkg.ops.grouped import grouped_matmul
+
+MAX_PROJECTED = 1 << 24
 
 
 class TransR(ScoringHead):
@@ -84,3 +88,21 @@ class TransR(ScoringHead):
             for rows, matrix in zip(queries, matrices, strict=True)
         ]
         return -torch.cat(parts).index_select(0, order.argsort())
+
+    def factors(
+        self, query: Tensor, candidates: Tensor, rel_type: Tensor
+    ) -> tuple[Tensor, Tensor] | None:
+        """``|q|^2 - 2 (M^T q) . t + |M t|^2``, where a one-hot vector picks the last term."""
+        matrices, group = self._projections(rel_type)
+        size = len(matrices) * len(candidates) * self.relation_channels
+        if type(self).compare is not TransR.compare or self.p_norm != 2 or size > MAX_PROJECTED:
+            return None
+        projected = candidates @ matrices.transpose(0, 1).flatten(1)
+        lengths = power_penalty(projected.view(-1, self.relation_channels), 2)
+        left = [
+            grouped_matmul(query, matrices.mT, group),
+            F.one_hot(group, len(matrices)).to(query.dtype),
+            query.square().sum(1, keepdim=True),
+        ]
+        right = F.pad(lengths.view(len(candidates), -1), (0, 1), value=1.0)
+        return torch.cat(left, dim=1), torch.cat([-2 * candidates, right], dim=1)

@@ -1,4 +1,4 @@
-"""`read_triples` beside `pandas.read_csv`, on generated files with an entity for every 5 triples."""
+"""`read_triples` beside `pandas.read_csv`, on generated files of 5 triples an entity."""
 
 import tempfile
 import warnings

@@ -1,4 +1,4 @@
-"""Several node types: a drug's class is that of the genes it targets, and drugs have no features."""
+"""Several node types. A drug has no features, and the class of the genes that it targets."""
 
 import torch
 import torch.nn.functional as F

@@ -148,7 +148,10 @@ class ClassifierRun(BaseRun):
         y = torch.tensor([index[label] for _, label in self.examples["train"]], device=self.device)
         first = list(self.model.convs[0].parameters())
         rest = [p for p in self.model.parameters() if not any(p is q for q in first)]
-        groups = [{"params": first, "weight_decay": self.settings.weight_decay}, {"params": rest}]
+        groups: list[dict[str, Any]] = [
+            {"params": first, "weight_decay": self.settings.weight_decay},
+            {"params": rest},
+        ]
         optimizer = torch.optim.Adam(groups, self.settings.lr, fused=y.is_cpu or y.is_cuda or None)
         settings = self.settings
         schedule = Schedule(settings.epochs, settings.minutes, seed=settings.seed)

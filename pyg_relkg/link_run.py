@@ -16,6 +16,7 @@ from pyg_relkg.build import link_optimizer
 from pyg_relkg.config import LinkSettings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.graph import SPLITS
+from pyg_relkg.data.grid import first_true
 from pyg_relkg.data.queries import Table, read_queries
 from pyg_relkg.evaluation import Scorer, metrics, metrics_by, rank_triples
 from pyg_relkg.export import write_embeddings
@@ -139,7 +140,7 @@ class LinkRun(BaseRun):
             return self._answerer().answer([], 1, False).drop(columns="query")
         frame, grid = read_queries(table, encoding)
         if (blank := (frame.iloc[:, :3] == "").any(axis=1)).any():
-            raise grid.error(int(blank.idxmax()), "expected a head, a relation and a tail")
+            raise grid.error(first_true(blank), "expected a head, a relation and a tail")
         scores = self.predict_many(table, 1, False, encoding).drop(columns="query")
         if isinstance(table, pd.DataFrame) and len(table) == len(scores):
             scores.index = table.index

@@ -37,7 +37,7 @@ class Vocabulary:
         """Each (side, relation, node type) that some fact has."""
         facts, count = self.graph.mirrored(self.graph.facts), len(self._types)
         return {
-            (side, *divmod(code, count))
+            (side, code // count, code % count)
             for side, end in (("head", facts.head), ("tail", facts.tail))
             for code in (facts.rel * count + self.graph.node_type[end]).unique().tolist()
         }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pyg_relkg.data.grid import Grid
+from pyg_relkg.data.grid import Grid, first_true
 from pyg_relkg.text import clean
 
 ROLES = ("head", "relation", "tail", "head_type", "tail_type")
@@ -52,7 +52,7 @@ def triple_columns(
     first = int(grid.cells.index[0])
     if header is not False or grid.has_names:
         for line in grid.cells.index[: 1 if grid.has_names else HEADER_ROWS]:
-            row = grid.cells.loc[line].tolist()
+            row = grid.row(line)
             found = usual_columns(row, grid, line) if by_position else _named(row, wanted)
             if all(role in found for role in ROLES[:3]):
                 _check_title(grid, line, found)
@@ -62,7 +62,7 @@ def triple_columns(
 
     filled = [column for column, cells in grid.cells.items() if (cells != "").any()]
     if not chosen and len(filled) > 3:
-        line = int((grid.cells[filled[3]] != "").idxmax())
+        line = first_true(grid.cells[filled[3]] != "")
         raise grid.error(
             line,
             f"expected 3 fields, or a header that names head, relation and tail (got "
@@ -135,7 +135,7 @@ def _check_title(grid: Grid, line: int, found: dict[str, int]) -> None:
 
 
 def _check_order(grid: Grid, line: int, chosen: dict[str, int]) -> None:
-    usual = usual_columns(grid.cells.loc[line].tolist(), grid, line)
+    usual = usual_columns(grid.row(line), grid, line)
     if any(chosen.get(role) != column for role, column in usual.items()):
         raise grid.error(
             line, f"name the head, relation and tail of {grid.shown(line)} with --columns"

@@ -35,8 +35,11 @@ class Grid:
     def error(self, line: int, problem: str) -> ValueError:
         return ValueError(f"{self.source}, {self.unit} {line}: {problem}")
 
+    def row(self, line: int) -> list[str]:
+        return list(self.cells.loc[line])
+
     def shown(self, line: int) -> str:
-        row = self.cells.loc[line].tolist()
+        row = self.row(line)
         while row and not row[-1]:
             row.pop()
         return str([cell[:60] for cell in row[:8]])
@@ -46,7 +49,7 @@ class Grid:
         header, body = self.cells.loc[line], self.cells.loc[line + 1 :]
         width = int(np.flatnonzero(header != "")[-1]) + 1
         if (wide := (body.iloc[:, width:] != "").any(axis=1)).any():
-            bad = int(wide.idxmax())
+            bad = first_true(wide)
             raise self.error(
                 bad,
                 f"more fields than the header's {width}: {self.shown(bad)}. "
@@ -61,7 +64,7 @@ class Grid:
         if frame.empty:
             raise ValueError(f"{self.source} has no rows of data")
         if not optional and (blank := (frame == "").any(axis=1)).any():
-            line = int(blank.idxmax())
+            line = first_true(blank)
             role = (frame.loc[line] == "").idxmax()
             raise self.error(line, f"the {role} is missing in {self.shown(line)}")
         for role, column in columns.items():
@@ -74,9 +77,13 @@ class Grid:
                 self.unit == "line"
                 and (broken := frame[role].str.contains("\n", regex=False)).any()
             ):
-                line = int(broken.idxmax())
+                line = first_true(broken)
                 raise self.error(line, f"a quote is not closed on this line: {self.shown(line)}")
         return frame
+
+
+def first_true(mask: pd.Series) -> int:
+    return int(mask.index[mask.argmax()])
 
 
 def suffix(path: Path) -> str:

@@ -208,9 +208,10 @@ def from_hetero_data(splits: Sequence[HeteroData]) -> KnowledgeGraph:
         for data, (seen, labelled) in zip(splits[1:], parts[1:], strict=True)
     ]
     features = _features(splits[0], graph)
-    graph = KnowledgeGraph(graph.entities, list(relations), train, *held_out)
-    graph.supervision, graph.features = supervision, features
-    return graph
+    val, test = held_out or (graph.val, graph.test)
+    return KnowledgeGraph(
+        graph.entities, list(relations), train, val, test, supervision, features=features
+    )
 
 
 def _type_name(data: HeteroData, key: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from pyg_relkg.data.columns import HEADER_ROWS, ROLES, header_word, usual_columns
-from pyg_relkg.data.grid import Grid, read_grid
+from pyg_relkg.data.grid import Grid, first_true, read_grid
 from pyg_relkg.text import clean, unknown
 
 Table = str | Path | pd.DataFrame
@@ -16,7 +16,7 @@ def read_queries(source: Table, encoding: str = "utf-8") -> tuple[pd.DataFrame, 
     """Rows of head, relation, tail and their types. What is asked for is empty, or ``?``."""
     grid = read_grid(source, 2, encoding)
     for line in grid.cells.index[: 1 if grid.has_names else HEADER_ROWS]:
-        row = grid.cells.loc[line].tolist()
+        row = grid.row(line)
         found = usual_columns(row, grid, line)
         named = sum(role in found for role in ROLES[:3])
         if named == 3 or (named == 2 and (grid.has_names or _is_header(row, found))):
@@ -26,7 +26,9 @@ def read_queries(source: Table, encoding: str = "utf-8") -> tuple[pd.DataFrame, 
         if grid.has_names or (grid.cells.iloc[:, 3:] != "").any(axis=None):
             first = int(grid.cells.index[0])
             raise grid.error(first, f"expected head, relation, tail (got {grid.shown(first)})")
-        frame = grid.select(dict(zip(ROLES[:3], grid.cells.columns, strict=False)), optional=True)
+        frame = grid.select(
+            dict(zip(ROLES[:3], range(grid.cells.shape[1]), strict=False)), optional=True
+        )
     frame = frame.reindex(columns=list(ROLES), fill_value="")
     asked = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)[:, None] & (frame == "?")
     return frame.mask(asked, ""), grid
@@ -58,8 +60,8 @@ def read_labels(
     if found.max() == 0:
         line = int(cells.index[min(1, len(cells) - 1)])
         raise grid.error(line, f"no column names entities of the graph (got {grid.shown(line)})")
-    entity, header = int(found.idxmax()), None
-    start = int(hits[entity].idxmax())
+    entity, header = first_true(found == found.max()), None
+    start = first_true(hits[entity])
     for line in cells.loc[: start - 1].index[:HEADER_ROWS]:
         words = [header_word(cell) for cell in cells.loc[line]]
         if sum(map(bool, words)) > 1 and header is None and _names_columns(cells, line, words):
@@ -71,7 +73,7 @@ def read_labels(
     body = grid if header is None else grid.below(header)
     for preferred in "entity", "node":
         entity = words.index(preferred) if preferred in words else entity
-    others = [i for i, column in body.cells.items() if i != entity and (column != "").any()]
+    others = [i for i in range(len(words)) if i != entity and (body.cells[i] != "").any()]
     others = [i for i in others if header is None or words[i]]
     fits = next(
         filter(None, ([i for i in others if words[i].startswith(w)] for w in LABEL_WORDS)), others
@@ -87,11 +89,11 @@ def read_labels(
 
     stranger = ~frame["entity"].map(known.__contains__).astype(bool)
     if strict and stranger.any():
-        line = int(stranger.idxmax())
+        line = first_true(stranger)
         raise grid.error(line, str(unknown("entity", str(frame["entity"][line]), names)))
     frame = frame[~stranger & (frame["label"] != "")].drop_duplicates()
     if (twice := frame.drop(columns="label").duplicated()).any():
-        line = int(twice.idxmax())
+        line = first_true(twice)
         raise grid.error(line, f"{frame['entity'][line]!r} has another label further up")
     return frame
 

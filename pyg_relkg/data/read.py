@@ -136,7 +136,7 @@ def from_frames(frames: Sequence[pd.DataFrame | None]) -> KnowledgeGraph:
     def numbered(*roles: str) -> tuple[Tensor, np.ndarray]:
         codes, names = pd.concat([frame[role] for role in roles for frame in given]).factorize()
         merged, names = _normalized(pd.Series(names, dtype=TEXT)).factorize(sort=True)
-        return torch.from_numpy(merged[codes]), names.to_numpy(object)
+        return torch.from_numpy(merged[codes]), np.asarray(names, dtype=object)
 
     node, names = numbered("head", "tail")
     rel, relations = numbered("relation")

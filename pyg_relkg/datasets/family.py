@@ -65,7 +65,8 @@ class Family(SplitDataset):
         for godparent, godchild in zip(children[::2], children[1::2], strict=False):
             facts += [(godparent, "godparent_of", godchild), (godchild, "godchild_of", godparent)]
 
-        val, test = [], []
+        val: list[Fact] = []
+        test: list[Fact] = []
         for relation in self.patterns:
             # Of a marriage, only one direction is ever held out.
             pool = [

@@ -1,0 +1,82 @@
+"""Runs the docs' code, the examples, and the demo from a built wheel."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from pyg_relkg.inspection import CANNOT
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"```(python|bash)\n(.*?)```", re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, cli):
+    scope, text = {"__name__": __name__}, page.read_text()
+    for language, code in BLOCK.findall(text):
+        if language == "python":
+            exec(code, scope)
+        for line in code.splitlines() if language == "bash" else []:
+            status, _, errors = cli(*shlex.split(line)[1:])
+            assert status == 0, errors
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_the_table_of_patterns_is_the_tested_one():
+    rows = re.findall(
+        r"^\| (\w+) \|((?: (?:yes|no) \|){5})$", (ROOT / "docs/heads.md").read_text(), re.M
+    )
+    patterns = ["symmetry", "antisymmetry", "inversion", "composition", "1-to-N"]
+    table = {
+        head.lower(): tuple(
+            p for p, cell in zip(patterns, cells.split("|"), strict=False) if "no" in cell
+        )
+        for head, cells in rows
+    }
+    assert table == CANNOT
+
+
+@pytest.mark.parametrize("name", ["link_prediction", "node_types"])
+def test_examples_learn(name, capsys):
+    runpy.run_path(ROOT / f"examples/{name}.py")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.85
+
+
+def test_explanation_example(capsys):
+    runpy.run_path(ROOT / "examples/explain.py")
+    assert capsys.readouterr().out.startswith("relation 0 ")
+
+
+def test_entity_classification_example(real_data):
+    real_data("aifb")
+    assert runpy.run_path(ROOT / "examples/entity_classification.py")["accuracy"]("aifb") > 0.85
+
+
+def test_the_wheel_runs_the_demo(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "pyg_relkg", source / "pyg_relkg")
+    for name in "setup.cfg", "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(ROOT / name, source)
+    subprocess.run([sys.executable, "-m", "build", "-wn", source], check=True, capture_output=True)
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {"pyg_relkg/py.typed", "pyg_relkg/report.html"} <= set(wheel.namelist())
+    result = subprocess.run(
+        [sys.executable, "-m", "pyg_relkg", "demo"],
+        cwd=tmp_path / "site",
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        check=True,
+        capture_output=True,
+        text=True,
+    )
+    assert float(re.search(r"mrr +(\S+)", result.stdout)[1]) > 0.8 and "married_to" in result.stdout

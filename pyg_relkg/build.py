@@ -10,9 +10,14 @@ import torch
 from pyg_relkg import nn
 from pyg_relkg.config import CUSTOM, LinkSettings
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.optim import RowOptimizer
+from pyg_relkg.sampling import SLICE_SIZE
 
 Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
 """Makes a user's own model from the numbers of entities and relations."""
+
+SPARSE_FROM = 10
+"""From this many entities for each triple of a batch, it pays to update only the rows touched."""
 
 WEIGHT_COPIES = 9
 """Weights, gradient, two moments, the average, the best, a spare, and a checkpoint being saved."""
@@ -38,7 +43,12 @@ def link_model(
         made = factory(graph.num_nodes, graph.num_relations)
         return made if isinstance(made, nn.LinkPredictor) else nn.LinkPredictor(made)
     head = _head(settings, graph)
-    if not settings.model.startswith("rgcn-"):
+    is_shallow = not settings.model.startswith("rgcn-")
+    is_large = is_shallow and graph.num_nodes > SPARSE_FROM * settings.batch_size
+    for name, table in head.named_children():
+        if isinstance(table, torch.nn.Embedding):  # Each slice looks up a few projections.
+            table.sparse = name == "proj_emb" or (name.startswith("node") and is_large)
+    if is_shallow:
         return nn.LinkPredictor(head)
     encoder = nn.RGCN(
         head.entity_channels,
@@ -77,15 +87,14 @@ def _head(settings: LinkSettings, graph: KnowledgeGraph) -> nn.ScoringHead:
 
 
 def link_optimizer(settings: LinkSettings, model: nn.LinkPredictor) -> torch.optim.Optimizer:
-    if model.head.node_emb.sparse:
-        raise ValueError("Expected a head with sparse=False: 'train' uses dense optimisers")
-    own = list(model.head.parameters())
-    groups: list[dict[str, Any]] = [{"params": own}]
-    if rest := [p for p in model.parameters() if not any(p is q for q in own)]:
-        groups.append({"params": rest, "lr": settings.encoder_lr or settings.lr})
-    if settings.optimizer == "adagrad":
-        return torch.optim.Adagrad(groups, settings.lr, fused=own[0].is_cpu or None)
-    return torch.optim.Adam(groups, settings.lr, fused=own[0].is_cpu or own[0].is_cuda or None)
+    matrices = {"rescal": "head.rel_emb.", "transr": "head.proj_emb."}
+    groups: list[dict[str, Any]] = []
+    for name, weight in model.named_parameters():
+        lr = 0.0 if name.startswith("head.") else settings.encoder_lr
+        if name.startswith(matrices.get(settings.model.removeprefix("rgcn-"), ())):
+            lr = settings.matrix_lr
+        groups.append({"params": [weight], "lr": lr or settings.lr})
+    return RowOptimizer(groups, settings.optimizer, settings.lr)
 
 
 def check_link_memory(settings: LinkSettings, graph: KnowledgeGraph, device: torch.device) -> None:
@@ -95,12 +104,14 @@ def check_link_memory(settings: LinkSettings, graph: KnowledgeGraph, device: tor
     with torch.device("meta"):
         model = link_model(settings, graph)
     width, queries = model.head.entity_channels, 2 * min(settings.batch_size, len(graph.train))
-    negatives = min(settings.negatives or graph.num_nodes, graph.num_nodes)
     working = 12 * queries * width
     if settings.loss != "softmax":
         working += 5 * queries * settings.negatives * width
-    elif settings.p_norm == 1 or settings.moduli or len(graph.entities) > 1:
-        working += 5 * queries * negatives
+    else:
+        candidates = min((settings.negatives or graph.num_nodes) + SLICE_SIZE, graph.num_nodes)
+        working += 4 * -(-queries // SLICE_SIZE) * candidates * width
+        if settings.p_norm == 1 or settings.moduli:
+            working += 5 * queries * candidates
     if model.encoder is not None:
         rows = min(2 * len(graph.train), 2 * graph.num_relations * graph.num_nodes) // 2
         working += (settings.num_layers + 2) * (rows + 3 * graph.num_nodes) * width

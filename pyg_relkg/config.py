@@ -69,13 +69,14 @@ class LinkSettings(Settings):
 
     batch_size: int = setting(1000, "triples in a step", low=1)
     optimizer: str = setting("adam", "the optimiser", choices=("adam", "adagrad"))
+    matrix_lr: float = setting(0.0, "rate of rescal's and transr's matrices; 0 for the same as lr")
     decay: float = setting(0.0, "last share of training, over which the rate falls to 0", high=1)
     average: float = setting(0.0, "average the weights over this latest share of steps", high=1)
     validate_every: int = setting(1, "epochs between validations", low=1)
     patience: int = setting(0, "stop after this many validations without gain; 0 never does")
 
     loss: str = setting("softmax", "the loss", choices=("softmax", "bce", "margin"))
-    negatives: int = setting(1000, "negatives for a query; 0 is all entities (softmax only)")
+    negatives: int = setting(256, "negatives drawn for a query; 0 is all entities (softmax only)")
     margin: float = setting(1.0, "of the margin loss; with bce, added to minus a distance")
     adversarial: float = setting(0.0, "temperature of self-adversarial weights (bce only)")
     penalty: str = setting("n3", "the penalty on embeddings", choices=("n3", "l2", "dura"))

@@ -9,8 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-TILE_ELEMENTS = 1 << 20
-
 
 def margin_loss(
     pos: Tensor, neg: Tensor, margin: float = 1.0, mask: Tensor | None = None
@@ -44,70 +42,68 @@ def _shares(neg: Tensor, temperature: float, mask: Tensor | None) -> Tensor:
 
 
 def shared_softmax_loss(
-    pos: Tensor,
     query: Tensor,
-    candidates: Tensor,
-    own: Tensor,
-    bias: Tensor | None = None,
+    candidates: Tensor | None,
+    answers: tuple[Tensor, Tensor],
+    log_weight: Tensor,
+    allowed: Tensor | None = None,
     euclidean: bool = False,
 ) -> Tensor:
-    """:func:`softmax_loss` with ``neg = query @ candidates.T + bias``, which is never stored.
+    """The mean cross-entropy of ``answers`` under the scores ``query @ candidates.T``.
 
     Args:
-        pos: ``[batch]``.
-        query: ``[batch, d]``.
-        candidates: ``[negatives, d]``.
-        own: ``[batch]``. The candidate that is the row's own answer, and masked; or -1.
-        bias: ``[batch, negatives]``, without gradient. ``-inf`` masks a negative.
+        query: ``[queries, d]``, or the scores themselves if ``candidates`` is ``None``.
+        candidates: ``[C, d]``.
+        answers: The rows and columns of the true cells. A row may have several.
+        log_weight: ``[C]``, without gradient. It is added to all scores but the answers'.
+        allowed: ``[queries, C]``. Which candidates compete.
         euclidean: Whether the products are squared distances, as from a head's ``factors``.
             The score is then minus their root.
     """
-    return _SharedSoftmax.apply(pos, query, candidates, own, bias, euclidean)
+    return _SharedSoftmax.apply(query, candidates, *answers, log_weight, allowed, euclidean)
 
 
 class _SharedSoftmax(torch.autograd.Function):
-    """Finds the gradients with the loss, while each tile of logits is still in the cache."""
+    """Finds the gradients with the loss, while the scores are in the cache, and keeps none."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        pos: Tensor,
         query: Tensor,
-        candidates: Tensor,
-        own: Tensor,
-        bias: Tensor | None,
+        candidates: Tensor | None,
+        row: Tensor,
+        column: Tensor,
+        log_weight: Tensor,
+        allowed: Tensor | None,
         euclidean: bool,
     ) -> Tensor:
-        padded = F.pad(candidates, (0, 0, 0, 1))  # The last column of logits holds `pos`.
-        own = (own % padded.size(0)).unsqueeze(1)
-        log_p, grad_query = torch.empty_like(pos), query.new_empty(query.shape)
-        grad_padded = torch.zeros_like(padded)
-        step = max(256, TILE_ELEMENTS * (1 if query.is_cpu else 64) // padded.size(0))
-        for start in range(0, query.size(0), step):
-            rows = slice(start, start + step)
-            logits = query[rows] @ padded.T
-            if euclidean:
-                slope = logits.clamp_(min=1e-8).rsqrt().neg_()
-                logits.mul_(slope)
-            if bias is not None:
-                logits[:, :-1] += bias[rows]
-            logits.scatter_(1, own[rows], -torch.inf)[:, -1] = pos[rows]
-            logits = logits.log_softmax(1)
-            log_p[rows] = logits[:, -1]
-            grad = logits.exp_().mul_(slope) if euclidean else logits.exp_()
-            torch.mm(grad, padded, out=grad_query[rows])
-            grad_padded.addmm_(grad.T, query[rows])
-        ctx.save_for_backward(log_p.expm1(), grad_query, grad_padded[:-1])
-        ctx.factor = 0.5 if euclidean else 1.0  # From the derivative of the square root.
-        return -log_p.mean()
+        logits = query.clone() if candidates is None else query @ candidates.T
+        if euclidean:  # Below this floor, a squared distance is rounding error.
+            slope = logits.clamp_(min=1e-4).rsqrt().neg_()
+            logits.mul_(slope)
+        own = logits[row, column]
+        logits += log_weight
+        if allowed is not None:
+            logits.masked_fill_(~allowed, -torch.inf)
+        logits[row, column] = own
+        grad = logits.softmax(1)
+        log_total = logits.amax(1) - grad.amax(1).log()
+        grad *= row.bincount(minlength=grad.size(0)).to(grad.dtype).unsqueeze(1)
+        grad.index_put_((row, column), grad.new_tensor(-1), accumulate=True)
+        if euclidean:
+            grad *= slope
+        ctx.factor = (0.5 if euclidean else 1.0) / row.numel()  # The root's derivative halves.
+        if candidates is None:
+            ctx.save_for_backward(grad, None)
+        else:
+            ctx.save_for_backward(grad @ candidates, grad.T @ query)
+        return (log_total[row] - own).mean()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        pos, query, candidates = ctx.saved_tensors
-        grad = grad / pos.numel()
         scale = grad * ctx.factor
-        return pos * grad, query * scale, candidates * scale, None, None, None
+        return *(None if g is None else g * scale for g in ctx.saved_tensors), *[None] * 5
 
 
 def power_penalty(x: Tensor, p: int, is_complex: bool = False) -> Tensor:

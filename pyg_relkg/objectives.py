@@ -6,21 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg.losses import (
-    bce_loss,
-    margin_loss,
-    power_penalty,
-    shared_softmax_loss,
-    softmax_loss,
-)
+from pyg_relkg.losses import bce_loss, margin_loss, power_penalty, shared_softmax_loss
 from pyg_relkg.nn import LinkPredictor
 from pyg_relkg.ops.basic import dropout
-from pyg_relkg.sampling import FilteredSampler, SharedNegatives, shared_negatives
+from pyg_relkg.sampling import FilteredSampler, SharedSampler, Slice
 from pyg_relkg.triples import Triples, TypeConstraint
 
-# A large batch draws negatives for each slice of this many queries. That costs the same as one
-# draw, and many more entities get a gradient in each step.
-SHARING_QUERIES = 1000
+ANSWERS_TOGETHER = 8
+"""Without an encoder, about this many answers of a query share a batch, and one row of scores."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +21,7 @@ class LinkLoss:
     """The terms of the loss. The fields are the settings of the same names."""
 
     loss: str = "softmax"
-    negatives: int = 1000
+    negatives: int = 256
     margin: float = 1.0
     adversarial: float = 0.0
     penalty: str = "n3"
@@ -64,98 +57,116 @@ class LinkObjective:
     ) -> None:
         self.model, self.head, self.triples = model, model.head, triples
         self.terms, self.batch_size, self.types = terms, batch_size, types
+        num_nodes, num_relations = self.head.num_nodes, self.head.num_relations
         everything = torch.arange(len(triples), device=triples.head.device)
         self.group = everything if group is None else group
-        self.targets = everything if supervision is None else everything[supervision]
         self.fixed_messages = None if supervision is None else triples[~supervision]
-        if terms.loss != "softmax":
-            known = triples.with_reverse(self.head.num_relations)
-            self.sampler = FilteredSampler(known, self.head.num_nodes, types)
+        targets = everything if supervision is None else everything[supervision]
+        queries = triples[targets].with_reverse(num_relations)
+        order = queries.keys(num_nodes).argsort(stable=True)
+        self.queries, self.query_group = queries[order], self.group[targets].repeat(2)[order]
+        if terms.loss == "softmax":
+            counts = [num_nodes] if types is None else types.counts.tolist()
+            self.shared = SharedSampler(self.queries, counts, terms.negatives)
+        else:
+            self.filtered = FilteredSampler(triples.with_reverse(num_relations), num_nodes, types)
 
     def __len__(self) -> int:
-        return -(-self.targets.numel() // self.batch_size)
+        return -(-len(self.queries) // (2 * self.batch_size))
 
     def batches(self) -> tuple[Tensor, ...]:
-        """An epoch's positions in ``triples``, with each group's side by side."""
-        turn = torch.randperm(len(self.triples), device=self.group.device)
-        order = turn[self.group[self.targets]].argsort(stable=True)
-        return self.targets[order].tensor_split(len(self))
+        """An epoch's positions in ``queries``."""
+        together = self.query_group
+        if self.model.encoder is None and self.terms.loss == "softmax":
+            key = self.queries.rel * self.head.num_nodes + self.queries.head
+            _, query, answers = key.unique_consecutive(return_inverse=True, return_counts=True)
+            parts = -(-answers // ANSWERS_TOGETHER)
+            part = torch.randint_like(query, 2**62) % parts[query]
+            together = (parts.cumsum(0) - parts)[query] + part
+        turn = torch.randperm(int(together.max()) + 1, device=together.device)
+        return turn[together].argsort(stable=True).tensor_split(len(self))
 
     def messages(self, batch: Tensor) -> Triples:
         """What the encoder sees. It adds the reverses itself, so those are hidden as well."""
         if self.fixed_messages is not None:
             return self.fixed_messages
         hidden = torch.zeros_like(self.group, dtype=torch.bool)
-        hidden[self.group[batch]] = True
+        hidden[self.query_group[batch]] = True
         return self.triples[~hidden[self.group]]
 
     def loss(self, batch: Tensor) -> Tensor:
-        head, terms, size = self.head, self.terms, batch.numel()
+        head, terms, batch = self.head, self.terms, batch.sort().values
+        triples = self.queries[batch]
+        if terms.loss == "softmax":
+            slices = self.shared(batch)
+            anchor, rel = torch.cat([s.anchor for s in slices]), torch.cat([s.rel for s in slices])
+            repeats = torch.cat([s.row.bincount() for s in slices])
+            candidates = torch.cat([s.candidates for s in slices])
+        else:
+            anchor, rel, repeats = triples.head, triples.rel, torch.ones_like(batch)
+            negatives, mask = self.filtered(triples, terms.negatives)
+            candidates = torch.cat([triples.tail.unsqueeze(1), negatives], dim=1).flatten()
+        asked = self._relation_queries(triples)
+
+        # Each entity is looked up once, so the table's gradient has each row once.
+        wanted = anchor, candidates, asked.head, asked.tail
+        ids, place = torch.cat(wanted).unique(return_inverse=True)
         z = None if self.model.encoder is None else self.model.encode(self.messages(batch))
-        queries = self.triples[batch].with_reverse(head.num_relations)
-        if terms.loss == "softmax":
-            counts = head.num_nodes if self.types is None else self.types.counts.tolist()
-            everyone = not 0 < terms.negatives < head.num_nodes
-            answers = queries.tail.split(2 * size if everyone else SHARING_QUERIES)
-            draws = shared_negatives(answers, counts, terms.negatives)
-            negatives = torch.stack([draw.ids for draw in draws])
-        else:
-            negatives, mask = self.sampler(queries, terms.negatives)
-
-        # A single lookup, because each one makes a gradient as large as the table.
-        rows = head.entities(torch.cat([queries.head, negatives.flatten()]), z)
-        rows = dropout(rows, terms.dropout, self.model.training)
-        x, candidates = rows.split([2 * size, negatives.numel()])
-        candidates = candidates.unflatten(0, negatives.shape)
-        query = head.query(x, queries.rel)
-        pos = head.compare(query, x.roll(size, 0).unsqueeze(1), queries.rel).squeeze(1)
+        table = head.entities(ids, z)
+        rows = dropout(table.index_select(0, place), terms.dropout, self.model.training)
+        x, y, *ends = rows.split([len(part) for part in wanted])
+        query = head.query(x, rel)
 
         if terms.loss == "softmax":
-            step = answers[0].numel()
-            parts = [queries[start : start + step] for start in range(0, 2 * size, step)]
-            slices = zip(parts, query.split(step), pos.split(step), candidates, draws, strict=True)
-            loss = torch.stack([len(s[0]) * self._softmax(*s) for s in slices]).sum() / (2 * size)
+            queries = query.split([len(s.anchor) for s in slices])
+            rivals = y.split([len(s.candidates) for s in slices])
+            loss = torch.stack(list(map(self._softmax, slices, queries, rivals))).sum() / len(batch)
         else:
-            neg = head.compare(query, candidates, queries.rel)
-            if terms.loss == "margin":
-                loss = margin_loss(pos, neg, terms.margin, mask)
-            else:  # Minus a distance is never positive, so the margin lifts it.
-                lift = 0.0 if head.p_norm is None else terms.margin
-                loss = bce_loss(pos + lift, neg + lift, terms.adversarial, mask)
-
+            scores = head.compare(query, y.unflatten(0, (len(batch), -1)), rel)
+            loss = self._pairwise(scores[:, 0], scores[:, 1:], mask)
         if terms.penalty_weight > 0:
-            loss = loss + terms.penalty_weight / (2 * size) * self._penalty(x, query, queries.rel)
-        if terms.relation_weight > 0:
-            count = min(size, terms.relation_rows or size)
-            scores = head.score_relations(x[:count], x[size : size + count])
-            loss = loss + terms.relation_weight * F.cross_entropy(scores, queries.rel[:count])
+            penalty = self._penalty(triples, ids, table, query, repeats)
+            loss = loss + terms.penalty_weight / len(batch) * penalty
+        if len(asked) > 0:
+            scores = head.score_relations(*ends)
+            loss = loss + terms.relation_weight * F.cross_entropy(scores, asked.rel)
         return loss
 
-    def _softmax(
-        self,
-        queries: Triples,
-        query: Tensor,
-        pos: Tensor,
-        candidates: Tensor,
-        shared: SharedNegatives,
-    ) -> Tensor:
-        bias = None
-        if self.types is None:  # Lowering the answer is the same as raising all its rivals.
-            pos = pos - shared.log_weight[0]
-        else:
-            allowed = self.types.allowed(queries.head, queries.rel, shared.ids)
-            bias = shared.log_weight.where(allowed, -torch.inf)
-        if (factors := self.head.factors(query, candidates, queries.rel)) is not None:
-            euclidean = self.head.p_norm is not None
-            return shared_softmax_loss(pos, *factors, shared.own, bias, euclidean)
-        neg = self.head.compare(query, candidates, queries.rel)
-        mask = shared.ids != queries.tail.unsqueeze(1)
-        return softmax_loss(pos, neg if bias is None else neg + bias, mask)
+    def _relation_queries(self, triples: Triples) -> Triples:
+        """Some of a batch's triples, turned forward, whose relations are to be predicted."""
+        count = min(-(-len(triples) // 2), self.terms.relation_rows or len(triples))
+        picked = torch.randperm(len(triples), device=triples.rel.device)
+        some = triples[picked[: count if self.terms.relation_weight > 0 else 0]]
+        turned = some.flip(-self.head.num_relations).stack()
+        return Triples(*turned.where(turned[1] >= 0, some.stack()))
 
-    def _penalty(self, x: Tensor, query: Tensor, rel: Tensor) -> Tensor:
-        if self.terms.penalty == "dura":
-            return power_penalty(x, 2).sum() + power_penalty(query, 2).sum()
-        p = 3 if self.terms.penalty == "n3" else 2
-        # Each row of `x` is the anchor of one query and the answer of another.
-        entities = 2 * power_penalty(x, p, self.head.is_complex).sum()
-        return entities + self.head.relation_penalty(rel, p)
+    def _softmax(self, part: Slice, query: Tensor, candidates: Tensor) -> Tensor:
+        head, allowed = self.head, None
+        if self.types is not None:
+            allowed = self.types.allowed(part.anchor, part.rel, part.candidates)
+        factors = head.factors(query, candidates, part.rel)
+        left, right = factors or (head.compare(query, candidates, part.rel), None)
+        euclidean = factors is not None and head.p_norm is not None
+        answers = part.row, part.column
+        mean = shared_softmax_loss(left, right, answers, part.log_weight, allowed, euclidean)
+        return len(part.row) * mean
+
+    def _pairwise(self, pos: Tensor, neg: Tensor, mask: Tensor) -> Tensor:
+        terms = self.terms
+        if terms.loss == "margin":
+            return margin_loss(pos, neg, terms.margin, mask)
+        lift = 0.0 if self.head.p_norm is None else terms.margin  # Minus a distance is below 0.
+        return bce_loss(pos + lift, neg + lift, terms.adversarial, mask)
+
+    def _penalty(
+        self, triples: Triples, ids: Tensor, table: Tensor, query: Tensor, repeats: Tensor
+    ) -> Tensor:
+        """The sum over ``triples``, from their distinct entities and queries."""
+        head, penalty = self.head, self.terms.penalty
+        ends = triples.tail if penalty == "dura" else triples.edge_index.flatten()
+        uses = torch.searchsorted(ids, ends).bincount(minlength=len(ids))
+        p = 3 if penalty == "n3" else 2
+        entities = (power_penalty(table, p, head.is_complex) * uses).sum()
+        if penalty == "dura":
+            return entities + (power_penalty(query, 2) * repeats).sum()
+        return entities + head.relation_penalty(triples.rel, p)

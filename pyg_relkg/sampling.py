@@ -1,13 +1,14 @@
 """Negatives for tail queries."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
+
+SLICE_SIZE = 256
 
 
 class FilteredSampler:
@@ -42,40 +43,82 @@ class FilteredSampler:
         return torch.where(mask, key - first.unsqueeze(1), triples.tail.unsqueeze(1)), mask
 
 
-class SharedNegatives(NamedTuple):
-    ids: Tensor
-    """``[negatives]``, distinct and sorted."""
+class Slice(NamedTuple):
+    """Distinct queries, and the distinct candidates that they share."""
+
+    anchor: Tensor
+    rel: Tensor
+    candidates: Tensor
     log_weight: Tensor
-    """``[negatives]``. Added to the logits, it makes up for the entities left out."""
-    own: Tensor
-    """``[batch]``. Where each row's answer is among ``ids``, or -1."""
+    """``[candidates]``. Added to the scores, it makes up for the entities left out."""
+    row: Tensor
+    """``[triples]``. Each triple's query."""
+    column: Tensor
+    """``[triples]``. Each triple's answer, among ``candidates``."""
 
 
-def shared_negatives(
-    answers: Sequence[Tensor], counts: int | list[int], number: int
-) -> list[SharedNegatives]:
-    """Draws about ``number`` entities for each batch of ``answers``, or all if ``number`` is 0.
+class SharedSampler:
+    """Cuts random batches of ``queries`` into slices that share their candidates.
 
-    The draws overlap as little as they can. ``counts`` is the number of entities, or that of
-    each node type. Types get equal shares, so that a rare one has negatives too.
+    A slice's candidates are its own answers, which are likely rivals for each other because its
+    relations are few, and some entities drawn uniformly. Each weighs 1 over its chance to be there.
+
+    Args:
+        queries: All triples that batches are drawn from, sorted by relation and head.
+        counts: The number of entities of each node type. Types get equal shares of the draws,
+            so that a rare one has negatives too.
+        number: The uniform draws for each slice, or 0 for all entities.
     """
-    counts = [counts] if isinstance(counts, int) else counts
-    device, parts, weights, start = answers[0].device, [], [], 0
-    for count in filter(None, counts):
-        share = count if number == 0 else min(count, max(2, number // len(counts)))
-        total = share * len(answers)
-        if count > 64 * total:  # Repeats are rare, and the size of the table costs nothing.
-            pool = torch.randint(count, (2 * total,), device=device).unique()
-            pool = pool[torch.randperm(pool.numel(), device=device)]
-        else:
-            pool = torch.randperm(count, device=device)
-        share = min(share, pool.numel())
-        turn = torch.arange(share * len(answers), device=device) % pool.numel()
-        parts.append(pool[turn].view(-1, share).sort().values + start)
-        weights.append(torch.full((share,), math.log(count / share), device=device))
-        start += count
-    draws, log_weight = [], torch.cat(weights)
-    for ids, batch in zip(torch.cat(parts, dim=1), answers, strict=True):
-        place = torch.searchsorted(ids, batch.contiguous()).clamp_(max=ids.numel() - 1)
-        draws.append(SharedNegatives(ids, log_weight, place.where(ids[place] == batch, -1)))
-    return draws
+
+    def __init__(self, queries: Triples, counts: list[int], number: int) -> None:
+        self.queries, self.counts, self.number = queries, counts, number
+        position = torch.arange(len(queries), device=queries.tail.device)
+        self._by_answer = (queries.tail * len(queries) + position).sort().values
+
+    def __call__(self, batch: Tensor) -> list[Slice]:
+        """``batch`` holds distinct positions in ``queries``, in rising order."""
+        triples, total, num_nodes = self.queries[batch], len(self.queries), sum(self.counts)
+        slices = -(-len(batch) // SLICE_SIZE)
+        owner = torch.arange(len(batch), device=batch.device) * slices // len(batch)
+        ends = torch.stack([owner, triples.rel, triples.head])
+        is_first = F.pad((ends[:, 1:] != ends[:, :-1]).any(0), (1, 0), value=True)
+        distinct, row = triples[is_first], is_first.cumsum(0) - 1
+
+        drawn, chance = self._uniform(slices, batch.device)
+        drawn = drawn + num_nodes * torch.arange(slices, device=batch.device).unsqueeze(1)
+        keys = torch.cat([owner * num_nodes + triples.tail, drawn.flatten()])
+        keys, column = keys.unique(return_inverse=True)
+        home, ids = keys // num_nodes, keys % num_nodes
+
+        # A slice is a random share of a range of `queries`, in which an entity answers some.
+        size = owner.bincount()
+        bounds = F.pad(batch[size.cumsum(0) - size], (0, 1), value=total)
+        bounds[0] = 0
+        low, high = (
+            torch.searchsorted(self._by_answer, ids * total + bounds[home + i]) for i in (0, 1)
+        )
+        kind = torch.bucketize(ids, ids.new_tensor(self.counts).cumsum(0), right=True)
+        missed = (1 - len(batch) / total) ** (high - low) * (1 - chance[kind])
+        log_weight = -torch.log1p(-missed)
+
+        rows, columns = owner[is_first].bincount(), home.bincount()
+        row = row - (rows.cumsum(0) - rows)[owner]
+        column = column[: len(batch)] - (columns.cumsum(0) - columns)[owner]
+        values = distinct.head, distinct.rel, ids, log_weight, row, column
+        sizes = torch.stack([rows, rows, columns, columns, size, size]).tolist()
+        return list(map(Slice, *map(torch.split, values, sizes)))
+
+    def _uniform(self, slices: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """``[slices, draws]`` ids that repeat as little as they can, and each type's chance."""
+        parts, chances, start = [], [], 0
+        for count in self.counts:
+            share = min(count, max(2, self.number // len(self.counts)) if self.number else count)
+            if count > 64 * share * slices:  # Repeats are rare, and a shuffle would cost more.
+                ids = torch.randint(count, (slices, share), device=device)
+            else:
+                turn = torch.arange(slices * share, device=device) % max(1, count)
+                ids = torch.randperm(count, device=device)[turn].view(slices, share)
+            parts.append(ids + start)
+            chances.append(share / max(1, count))
+            start += count
+        return torch.cat(parts, dim=1), torch.tensor(chances, device=device)

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 Record = dict[str, Any]
 Weights = dict[str, Tensor]
+AVERAGES_PER_EPOCH = 16
 
 
 class Objective(Protocol):
@@ -153,8 +154,11 @@ class Trainer:
             )
         loss.backward()
         self.optimizer.step()
-        if self.average:
-            share = 1 / max(1, schedule.average * (step + 1))
+        # A pass over all weights costs more than a sparse step, so only some steps are averaged.
+        steps = len(self.objective)
+        stride = -(-steps // AVERAGES_PER_EPOCH)
+        if self.average and ((steps - 1 - step % steps) % stride == 0 or self._time_used() >= 1):
+            share = min(1, stride / (schedule.average * (step + 1)))
             for name, weight in self.model.state_dict().items():
                 if weight.is_floating_point():
                     self.average[name].lerp_(weight, share)

@@ -12,7 +12,7 @@ def leaves(*shapes):
 
 def assert_same(ours, expected, inputs):
     assert_close(ours, expected)
-    assert_close(torch.autograd.grad(3 * ours, inputs), torch.autograd.grad(3 * expected, inputs))
+    assert_close(*(torch.autograd.grad(3 * y, inputs, retain_graph=True) for y in (ours, expected)))
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.7])
@@ -32,18 +32,23 @@ def test_margin_and_rows_without_negatives():
     assert losses.softmax_loss(pos[1:], neg[1:], mask[1:]) == 0
 
 
-@pytest.mark.parametrize("euclidean", [False, True])
-@pytest.mark.parametrize("biased", [False, True])
-def test_fused_softmax(euclidean, biased, monkeypatch):
-    monkeypatch.setattr(losses, "TILE_ELEMENTS", 1)
-    inputs = pos, query, candidates = leaves(600, (600, 5), (7, 5))
-    own = torch.randint(-1, 7, (600,))
-    bias = torch.randint(3, (600, 7)).double().log() if biased else None
-    neg = -(query[:, None] - candidates).norm(dim=-1) if euclidean else query @ candidates.T
-    rivals = neg.exp() * (own[:, None] != torch.arange(7)) * (bias.exp() if biased else 1)
-    expected = -(pos.exp() / (pos.exp() + rivals.sum(1))).log().mean()
-    factors = euclidean_factors(query, candidates) if euclidean else (query, candidates)
-    assert_same(losses.shared_softmax_loss(pos, *factors, own, bias, euclidean), expected, inputs)
+@pytest.mark.parametrize("form", ["dot", "euclidean", "scores"])
+@pytest.mark.parametrize("scale", [1, 300])
+def test_fused_softmax(form, scale):
+    inputs = query, candidates = leaves((30, 5), (7, 5))
+    query = query * scale
+    true = torch.rand(30, 7) < 0.3
+    allowed, log_weight = torch.rand(30, 7) < 0.7, torch.rand(7).double()
+    scores = -torch.cdist(query, candidates) if form == "euclidean" else query @ candidates.T
+    logits = scores.where(true, (scores + log_weight).where(allowed, -1e9))
+    factors = {
+        "dot": (query, candidates),
+        "euclidean": euclidean_factors(query, candidates),
+        "scores": (scores, None),
+    }
+    answers = true.nonzero(as_tuple=True)
+    ours = losses.shared_softmax_loss(*factors[form], answers, log_weight, allowed, form[0] == "e")
+    assert_same(ours, -logits.log_softmax(1)[true].mean(), inputs)
 
 
 @pytest.mark.parametrize("p", [2, 3])

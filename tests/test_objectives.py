@@ -2,12 +2,13 @@ from collections import Counter
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
-from pyg_relkg import objectives
+from pyg_relkg import sampling
 from pyg_relkg.nn import DistMult, LinkPredictor
 from pyg_relkg.objectives import LinkLoss, LinkObjective
-from pyg_relkg.sampling import FilteredSampler, shared_negatives
+from pyg_relkg.sampling import FilteredSampler, SharedSampler
 from pyg_relkg.triples import Triples, TypeConstraint
 
 from .nn import test_heads
@@ -31,52 +32,86 @@ def test_filtered_negatives_are_uniform_over_exactly_the_unknown(seed, typed):
             assert Counter(drawn) == pytest.approx(dict.fromkeys(free, 900 / len(free)), rel=0.2)
 
 
-@pytest.mark.parametrize("counts, number", [([50], 10), ([50], 0), ([90, 3], 20), ([10**5], 8)])
-def test_shared_negatives(counts, number):
-    answers = torch.randint(50, (4, 30))
-    for draw, batch in zip(shared_negatives(list(answers), counts, number), answers, strict=True):
-        ids = draw.ids.tolist()
-        assert ids == sorted(set(ids))
-        assert draw.own.tolist() == [ids.index(a) if a in ids else -1 for a in batch.tolist()]
-        assert draw.log_weight.exp().sum() == pytest.approx(sum(counts), rel=1e-5)
+@pytest.mark.parametrize("counts, number", [([50], 10), ([50], 0), ([47, 3], 20), ([10**5], 8)])
+def test_slices_hold_the_batch_and_each_query_once(counts, number, monkeypatch):
+    monkeypatch.setattr(sampling, "SLICE_SIZE", 16)
+    queries = random_triples(300, 20, 3).unique(20)
+    batch = torch.randperm(len(queries))[:100].sort().values
+    slices = SharedSampler(queries, counts, number)(batch)
+    found = [Triples(s.anchor[s.row], s.rel[s.row], s.candidates[s.column]) for s in slices]
+    assert rows(Triples.cat(found)) == rows(queries[batch])
+    for part in slices:
+        assert len(set(zip(part.anchor.tolist(), part.rel.tolist(), strict=True))) == len(part.rel)
+        assert (part.candidates.diff() > 0).all() and len(part.row) <= 16
+
+
+@pytest.mark.parametrize("counts", [[60], [55, 5]])
+def test_each_entity_weighs_one_on_average(counts, monkeypatch):
+    monkeypatch.setattr(sampling, "SLICE_SIZE", 40)
+    queries = random_triples(900, 60, 4)
+    queries = Triples(queries.head, queries.rel, queries.tail**2 // 60).unique(60)  # Skewed.
+    sample, total = SharedSampler(queries, counts, 12), torch.zeros(60)
+    for _ in range(400):
+        for part in sample(torch.randperm(len(queries))[:120].sort().values):
+            total[part.candidates] += part.log_weight.exp()
+    assert_close(total / (400 * 3), torch.ones(60), atol=0.2, rtol=0)
+    assert total.mean() / (400 * 3) == pytest.approx(1, abs=0.02)
 
 
 @test_heads.heads
-@pytest.mark.parametrize("negatives", [0, 10])
+@pytest.mark.parametrize("negatives", [0, 3])
 def test_softmax_is_cross_entropy_in_both_directions(name, negatives, monkeypatch):
-    monkeypatch.setattr(objectives, "SHARING_QUERIES", 7)
-    draws = []
-    monkeypatch.setattr(
-        objectives, "shared_negatives", lambda *a: draws.extend(shared_negatives(*a)) or draws
-    )
-    head, triples = test_heads.make(name), random_triples(9, 11, 3)
-    terms = LinkLoss(negatives=negatives, relation_weight=0.5)
-    loss = LinkObjective(LinkPredictor(head), triples, terms, 9).loss(torch.arange(9))
-
-    queries, weight = triples.with_reverse(3), torch.zeros(18, 11).double()
-    for row in range(18):
-        ids = draws[row // 7 if negatives else 0].ids
-        weight[row, ids] = 11 / len(ids)
-        weight[row, queries.tail[row]] = 1
-    logits = head.score(queries.head, queries.rel) + weight.log()
-    by_relation = head(triples.head[:, None], torch.arange(3), triples.tail[:, None])
-    entropy = torch.nn.functional.cross_entropy
-    expected = entropy(logits, queries.tail) + 0.5 * entropy(by_relation, triples.rel)
+    monkeypatch.setattr(sampling, "SLICE_SIZE", 7)
+    head, triples = test_heads.make(name), random_triples(30, 11, 3).unique(11)
+    objective = LinkObjective(LinkPredictor(head), triples, LinkLoss(negatives=negatives), 30)
+    slices, terms = objective.shared(batch := torch.arange(2 * len(triples))), []
+    objective.shared = lambda _: slices
+    for part in slices:
+        weight = torch.full((len(part.rel), 11), float(not negatives)).double()
+        weight[:, part.candidates] = part.log_weight.exp().double()
+        weight[part.row, answer := part.candidates[part.column]] = 1
+        logits = head.score(part.anchor, part.rel) + weight.log()
+        terms.append(F.cross_entropy(logits[part.row], answer, reduction="none"))
+    assert set(rows(objective.queries)) == set(rows(triples.with_reverse(3)))
+    loss, expected = objective.loss(batch), torch.cat(terms).mean()
     assert_close(loss, expected, atol=1e-5, rtol=1e-5)
     gradients = (torch.autograd.grad(each, list(head.parameters())) for each in (loss, expected))
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("penalty, p", [("l2", 2), ("n3", 3)])
+def extra_term(head, triples, batch, **terms):
+    model = LinkPredictor(head)
+    without, with_it = (LinkObjective(model, triples, LinkLoss(**t), 9) for t in ({}, terms))
+    return with_it.loss(batch) - without.loss(batch)
+
+
+@test_heads.heads
+@pytest.mark.parametrize("reverse", [0, 1])
+def test_relations_are_predicted_forwards(name, reverse):
+    head, one = test_heads.make(name), Triples(*torch.tensor([[4], [1], [7]]))
+    expected = F.cross_entropy(head(one.head, torch.arange(3), one.tail)[None], one.rel)
+    found = extra_term(head, one, torch.tensor([reverse]), relation_weight=0.5)
+    assert_close(found, 0.5 * expected)
+
+
+@pytest.mark.parametrize("penalty, p", [("l2", 2), ("n3", 3), ("dura", 2)])
 def test_penalty_is_a_mean_over_triples(penalty, p):
-    head, triples = DistMult(11, 3, 4).double(), random_triples(9, 11, 3)
-    without, with_it = (
-        LinkObjective(LinkPredictor(head), triples, LinkLoss(penalty=penalty, penalty_weight=w), 9)
-        for w in (0, 2)
+    head, triples = DistMult(5, 3, 4).double(), random_triples(20, 5, 3)
+    h, r, t = head.embed(triples.head), head.rel_emb(triples.rel), head.embed(triples.tail)
+    factors = [h, r, t] if penalty != "dura" else [f / 2**0.5 for f in (h, t, h * r, t * r)]
+    expected = 2 * sum((factor.abs() ** p).sum() for factor in factors) / 20
+    found = extra_term(head, triples, torch.arange(40), penalty=penalty, penalty_weight=2)
+    assert_close(found, expected)
+
+
+def test_an_epoch_asks_each_query_once():
+    triples = random_triples(500, 11, 3).unique(11)
+    objective = LinkObjective(LinkPredictor(DistMult(11, 3, 4)), triples, LinkLoss(), 30)
+    batches = objective.batches()
+    assert len(batches) == len(objective) and max(map(len, batches)) <= 60
+    assert sorted(rows(objective.queries[torch.cat(batches)])) == sorted(
+        rows(triples.with_reverse(3))
     )
-    factors = head.embed(triples.head), head.rel_emb(triples.rel), head.embed(triples.tail)
-    expected = 2 * sum((factor.abs() ** p).sum() for factor in factors) / 9
-    assert_close(with_it.loss(torch.arange(9)) - without.loss(torch.arange(9)), expected)
 
 
 @pytest.mark.parametrize("loss", ["softmax", "bce"])
@@ -94,8 +129,11 @@ def test_the_encoder_sees_all_but_the_supervision_edges(loss, fixed):
     objective = LinkObjective(model, triples, LinkLoss(loss, 5), 7, supervision, group)
     batches = objective.batches()
     predicted = supervision if fixed else torch.ones_like(group, dtype=torch.bool)
-    assert sorted(torch.cat(batches).tolist()) == predicted.nonzero().flatten().tolist()
+    asked = objective.queries[torch.cat(batches)]
+    assert sorted(rows(asked)) == sorted(rows(triples[predicted].with_reverse(3)))
     for batch in batches:
         objective.loss(batch)
-        hidden = supervision if fixed else torch.isin(group, group[batch])
+        asked = objective.queries[batch]
+        in_batch = triples.isin(asked, 11) | triples.flip(3).isin(asked, 11)
+        hidden = supervision if fixed else torch.isin(group, group[in_batch])
         assert spy.seen == set(rows(triples[~hidden].with_reverse(3)))

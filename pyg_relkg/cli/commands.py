@@ -5,8 +5,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from pyg_relkg import api
 from pyg_relkg.classifier_run import ClassifierRun
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
@@ -16,18 +14,15 @@ from pyg_relkg.text import say
 
 
 def demo() -> None:
-    run = api.train("family", model="rgcn-distmult")
+    run = api.train("family", model="rgcn-complex", epochs=30)
     print("Filtered metrics on the test triples:")
     show_metrics(run.metrics["test"], as_json=False)
+    print("\nThe first test triple of each relation, and the best tail that training did not show:")
     held_out = run.ranks().drop_duplicates("relation")
-    print("\nThe best answers to some test queries, whose facts the model has not seen:")
-    answers = run.predict_many(held_out[["head", "relation"]], k=20, exclude_known=False)
-    facts = pd.concat(
-        [run.ranks(split) for split in ("train", "val", "test")], keys=["train", "val", "test"]
-    )
-    facts = facts.reset_index(level=0, names="true").iloc[:, :4].drop_duplicates()
-    answers = answers.merge(facts, how="left").query("true != 'train'").groupby("query").head(2)
-    show_table(answers.assign(true=answers["true"].notna()).drop(columns="query"), as_json=False)
+    answers = run.predict_many(held_out[["head", "relation"]], k=10, exclude_known=False)
+    seen = run.vocabulary.frame(*run.graph.train.stack()).assign(seen=True)
+    best = answers.merge(seen, how="left").query("seen != True").drop_duplicates("query")
+    show_table(best.drop(columns=["query", "seen"]).assign(held_out=held_out["tail"].array), False)
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:

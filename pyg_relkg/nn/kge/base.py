@@ -105,7 +105,8 @@ class ScoringHead(KGEModel):
     def embed(self, index: Tensor | None = None) -> Tensor:
         """Rows of the head's own entity table, or all of it."""
         tables = [self.node_emb, self.node_emb_im] if self.is_complex else [self.node_emb]
-        if index is None and self.node_emb.sparse:  # Only a lookup gives a sparse gradient.
+        if index is None and self.node_emb.sparse and torch.is_grad_enabled():
+            # Only a lookup gives a sparse gradient.
             index = torch.arange(self.num_nodes, device=self.node_emb.weight.device)
         parts = [table.weight if index is None else table(index) for table in tables]
         return torch.cat(parts, dim=-1) if self.is_complex else parts[0]

@@ -13,7 +13,7 @@ from pyg_relkg.data.queries import Table, read_labels
 from pyg_relkg.inspection import describe
 from pyg_relkg.jobs import Job
 from pyg_relkg.link_run import LinkRun
-from pyg_relkg.preparation import open_graph, with_splits, with_supervision
+from pyg_relkg.preparation import given_away, open_graph, with_splits, with_supervision
 from pyg_relkg.presets import resolve, resolve_classifier
 from pyg_relkg.storage import RunFolder
 from pyg_relkg.training import seeded
@@ -42,7 +42,7 @@ def train(
         model: A model's name, or a function of ``(num_nodes, num_relations)`` that makes a
             ``ScoringHead`` or a ``LinkPredictor``. (default: chosen from the graph)
         out: The run folder. Without one, the run stays in memory.
-        config: A TOML file of settings.
+        config: A TOML file of settings, or ``"textbook"`` for the R-GCN paper's recipe.
         names: A table of id and label, to make answers readable.
         resume: Go on with the run in ``out``, or start it if it is missing.
         overwrite: Replace the run in ``out``.
@@ -54,7 +54,8 @@ def train(
     options["model"] = CUSTOM if factory else model
     given = job.given(LinkRun.task, LinkSettings, config, options)
     device = pick_device(given.get("device", "auto"))
-    graph = with_splits(_named(open_graph(data, **reading), names, reading), given)
+    whole = _named(open_graph(data, **reading), names, reading)
+    graph = with_splits(whole, given)
     sizes = graph.num_nodes, graph.num_relations, len(graph.train)
     settings = resolve(given, *sizes, has_features=bool(graph.features))
     graph = with_supervision(graph, settings)
@@ -66,6 +67,16 @@ def train(
         f"{graph.num_nodes:,} entities, {graph.num_relations:,} relations; {len(graph.train):,} "
         f"training, {len(graph.val):,} validation and {len(graph.test):,} test triples"
     )
+    if made := [s for s in ("val", "test") if len(graph.split(s)) and not len(whole.split(s))]:
+        job.say(f"The data has no {' or '.join(made)} split: it is drawn from the other facts")
+    if len(whole.test) and (easy := given_away(graph)) > len(graph.test) // 10:
+        job.say(
+            f"{easy:,} test triples have their reverse or a duplicate in training, which raises "
+            "the metrics. If a relation holds both ways, --symmetric keeps the two together"
+        )
+    chosen = {name for name, value in options.items() if value is not None}
+    if unused := sorted(settings.unused() & chosen):
+        warnings.warn(f"{settings.model} does not use {', '.join(unused)}", stacklevel=2)
     if unjudged := graph.num_relations - graph.test.rel.unique().numel():
         job.say(f"Relations without test triples: {unjudged:,}. The run's metrics list each one's")
     if graph.features and len(run.model.features) == 0:
@@ -149,8 +160,8 @@ def _reading(options: dict[str, Any]) -> dict[str, Any]:
 def _named(graph: KnowledgeGraph, names: Any, reading: dict[str, Any]) -> KnowledgeGraph:
     if names is None:
         return graph
-    table = read_labels(names, graph.names, reading.get("encoding", "utf-8"), strict=False)
-    return replace(graph, labels=dict(sorted(zip(table["entity"], table["label"], strict=True))))
+    table = read_labels(names, graph.names, reading.get("encoding", "utf-8"), classes=False)
+    return replace(graph, labels=Vocabulary(graph).labels_by_id(table))
 
 
 def _examples(
@@ -170,6 +181,8 @@ def _examples(
         )
     if len({label for _, label in train}) < 2:
         raise ValueError(f"Expected at least two classes (got only {train[0][1]!r})")
+    if unseen := sorted({label for _, label in held} - {label for _, label in train}):
+        warnings.warn(f"No training label is {unseen[:5]}: those tests must fail", stacklevel=3)
     if settings.all_facts:
         return {"train": sorted(train + held), "test": []}
     if held:

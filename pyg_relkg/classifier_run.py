@@ -100,15 +100,17 @@ class ClassifierRun(BaseRun):
     def predict(self, entities: Iterable[str] | str | None = None) -> pd.DataFrame:
         """A label and its probability for these entities, or for each unlabelled one.
 
-        In a typed graph, the default covers the types that have labels.
+        In a typed graph, the default and a name that types share cover the types that have labels.
         """
+        labelled = torch.cat([self._ids("train"), self._ids("test")])
+        wanted = torch.isin(self.graph.node_type, self.graph.node_type[labelled])
         if entities is None:
-            labelled = torch.cat([self._ids("train"), self._ids("test")])
-            wanted = torch.isin(self.graph.node_type, self.graph.node_type[labelled])
             ids = wanted.index_fill(0, labelled, False).nonzero().view(-1)
         else:
             names = [entities] if isinstance(entities, str) else entities
-            ids = torch.tensor([self.vocabulary.entity(name) for name in names], dtype=torch.long)
+            matches = map(self.vocabulary.matches, names)
+            picked = [i for each in matches for i in [j for j in each if wanted[j]] or each]
+            ids = torch.tensor(picked, dtype=torch.long)
         return self._predict(ids)
 
     def export(self, path: str | Path, relations: bool = False, overwrite: bool = False) -> None:

@@ -13,6 +13,17 @@ from pyg_relkg.text import clean, unknown
 HEADS = ("transe", "transr", "distmult", "complex", "rotate", "rescal")
 MODELS = (*HEADS, *(f"rgcn-{head}" for head in HEADS))
 CUSTOM = "custom"
+ONLY_FOR = {
+    "p_norm": ("transe", "transr"),
+    "normalize": ("transe",),
+    "moduli": ("rotate",),
+    "relation_channels": ("transr",),
+    "matrix_lr": ("transr", "rescal"),
+}
+ENCODER = {
+    *("num_layers", "num_bases", "num_blocks", "residual", "edge_dropout", "supervision"),
+    *("encoder_dropout", "encoder_lr", "encoder_init_scale", "disjoint_train_ratio"),
+}
 T = TypeVar("T")
 
 
@@ -113,6 +124,12 @@ class LinkSettings(Settings):
             raise ValueError(f"'adversarial' needs loss 'bce' (got '{self.loss}')")
         if self.val_ratio + self.test_ratio >= 1:
             raise ValueError("Expected 'val_ratio' and 'test_ratio' to leave something to train on")
+
+    def unused(self) -> set[str]:
+        """The settings that this model does not read."""
+        head = self.model.removeprefix("rgcn-")
+        unused = {name for name, heads in ONLY_FOR.items() if head not in heads}
+        return unused if self.model.startswith("rgcn-") or head == CUSTOM else unused | ENCODER
 
 
 def _checked(name: str, value: Any, default: Any, about: Mapping[str, Any]) -> Any:

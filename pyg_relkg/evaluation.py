@@ -119,6 +119,7 @@ def _rank_among_given(
 
 
 def _checked(scores: Tensor, *shape: int) -> Tensor:
+    scores = torch.as_tensor(scores)
     if scores.shape != shape:
         raise ValueError(f"Expected scores of shape {list(shape)} (got {list(scores.shape)})")
     check_scores(scores)

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, TypeVar
 
 import torch
 
-from pyg_relkg.config import Settings, read_toml
+from pyg_relkg.config import Settings
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.presets import read_config
 from pyg_relkg.storage import RunFolder, graph_files
 from pyg_relkg.text import say
 from pyg_relkg.training import Record, Trainer, Weights, best_record
@@ -110,7 +111,7 @@ class Job:
         self, task: str, cls: type[Settings], config: str | Path | None, options: dict[str, Any]
     ) -> dict[str, Any]:
         """The settings that the user chose. A resumed run fills the gaps with its own."""
-        given = cls.checked({} if config is None else read_toml(config))
+        given = cls.checked({} if config is None else read_config(config))
         given |= cls.checked({key: value for key, value in options.items() if value is not None})
         if not (self.resume and self.folder is not None and self.folder.exists()):
             return given

@@ -127,7 +127,7 @@ class LinkRun(BaseRun):
         self, queries: Table, k: int = 10, exclude_known: bool = True, encoding: str = "utf-8"
     ) -> pd.DataFrame:
         """:meth:`predict` for each row of a file or DataFrame. ``query`` counts the rows from 0."""
-        frame, grid = read_queries(queries, encoding)
+        frame, grid = read_queries(queries, self.vocabulary.__contains__, encoding)
         rows = frame.itertuples(index=False, name=None)
         return self._answerer().answer(
             rows, k, exclude_known, lambda i, e: grid.error(frame.index[i], e)
@@ -138,7 +138,7 @@ class LinkRun(BaseRun):
         table = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
         if isinstance(table, pd.DataFrame) and table.empty:
             return self._answerer().answer([], 1, False).drop(columns="query")
-        frame, grid = read_queries(table, encoding)
+        frame, grid = read_queries(table, self.vocabulary.__contains__, encoding)
         if (blank := (frame.iloc[:, :3] == "").any(axis=1)).any():
             raise grid.error(first_true(blank), "expected a head, a relation and a tail")
         scores = self.predict_many(table, 1, False, encoding).drop(columns="query")

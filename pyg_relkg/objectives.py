@@ -72,7 +72,9 @@ class LinkObjective:
             self.filtered = FilteredSampler(triples.with_reverse(num_relations), num_nodes, types)
 
     def __len__(self) -> int:
-        return -(-len(self.queries) // (2 * self.batch_size))
+        hides_batch = self.model.encoder is not None and self.fixed_messages is None
+        # A single batch would leave the encoder no edges to learn from.
+        return max(2 if hides_batch else 1, -(-len(self.queries) // (2 * self.batch_size)))
 
     def batches(self) -> tuple[Tensor, ...]:
         """An epoch's positions in ``queries``."""

@@ -1,5 +1,7 @@
 """What the relations of a graph do, measured from its edges."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import torch
@@ -40,18 +42,33 @@ def twins(triples: Triples, num_nodes: int, num_relations: int) -> pd.DataFrame:
 
 
 def twin_groups(
-    triples: Triples, num_nodes: int, num_relations: int, symmetric: list[int] | None = None
+    triples: Triples, node_type: Tensor, num_relations: int, symmetric: Sequence[int] = ()
 ) -> Tensor:
-    """Numbers groups of triples that join one pair of entities under twin relations."""
-    found = twins(triples.unique(num_nodes), num_nodes, num_relations)
-    first = np.array([*found["first"], *(symmetric or [])], dtype=np.int64)
-    second = np.array([*found["second"], *(symmetric or [])], dtype=np.int64)
-    links = sparse.coo_array((np.ones(len(first)), (first, second)), shape=(num_relations,) * 2)
+    """Numbers groups of triples that join one pair of entities under twin relations.
+
+    A relation's edges between two node types can be twins by themselves.
+    """
+    size, types = len(node_type), int(node_type.max()) + 1
+    joins = Triples(node_type[triples.head], triples.rel, node_type[triples.tail])
+    codes, store = joins.keys(types).unique(return_inverse=True)
+    found = twins(triples.unique(size), size, num_relations)
+    pairs = [*zip(found["first"], found["second"], strict=True), *((r, r) for r in symmetric)]
+    twinned = {r for pair in pairs for r in pair}
+    # Edge types are numbered after the relations, and join their own if that has a twin.
+    owners = enumerate((codes // types**2).tolist(), start=num_relations)
+    pairs += [(r, i) for i, r in owners if r in twinned]
+    if types > 1:
+        found = twins(Triples(triples.head, store, triples.tail).unique(size), size, len(codes))
+        pairs += (found[["first", "second"]].to_numpy() + num_relations).tolist()
+    ends = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+    links = sparse.coo_array(
+        (np.ones(len(pairs)), tuple(ends)), shape=(num_relations + len(codes),) * 2
+    )
     family = torch.from_numpy(connected_components(links, directed=False)[1]).long()
-    has_twin = torch.isin(triples.rel, torch.from_numpy(np.concatenate([first, second])))
-    swap = has_twin & (triples.head > triples.tail)
+    store = store + num_relations
+    swap = torch.isin(store, torch.from_numpy(ends.flatten())) & (triples.head > triples.tail)
     low, high = triples.tail.where(swap, triples.head), triples.head.where(swap, triples.tail)
-    return Triples(low, family[triples.rel], high).keys(num_nodes).unique(return_inverse=True)[1]
+    return Triples(low, family[store], high).keys(size).unique(return_inverse=True)[1]
 
 
 def categories(triples: Triples, num_nodes: int, num_relations: int) -> list[str]:

@@ -89,6 +89,12 @@ def with_supervision(graph: KnowledgeGraph, settings: LinkSettings) -> Knowledge
     return replace(graph, supervision=part == SUPERVISION)
 
 
+def given_away(graph: KnowledgeGraph) -> int:
+    """How many test triples have a twin in training."""
+    group = twin_groups(graph.facts, graph.node_type, graph.num_relations)
+    return int(torch.isin(group[len(group) - len(graph.test) :], group[: len(graph.train)]).sum())
+
+
 def of_relations(triples: Triples, relations: list[int]) -> Triples:
     """The triples of these relations, or all if none is listed."""
     return triples[torch.isin(triples.rel, torch.tensor(relations))] if relations else triples
@@ -97,19 +103,21 @@ def of_relations(triples: Triples, relations: list[int]) -> Triples:
 def hiding_groups(graph: KnowledgeGraph) -> torch.Tensor:
     """Which of the mirrored training triples hide from the encoder together.
 
-    Training should resemble validation. If validation triples have twins in training, as in
-    WN18RR, the encoder may learn to use them; if they have none, it must learn to do without.
+    Training should resemble validation. If most of a relation's validation triples have twins in
+    training, as in WN18RR, the encoder may learn to use them; otherwise it must do without.
     """
-    train, size = graph.mirrored(graph.train), graph.num_nodes
-    group = twin_groups(Triples.cat([train, graph.val]), size, graph.num_relations, graph.symmetric)
-    if torch.isin(group[len(train) :], group[: len(train)]).any():
-        swap = graph.is_symmetric(train.rel) & (train.head > train.tail)
-        group = train.flip().keys(size).where(swap, train.keys(size))
-    return group[: len(train)].unique(return_inverse=True)[1]
+    train, count = graph.mirrored(graph.train), graph.num_relations
+    both = Triples.cat([train, graph.val])
+    group = twin_groups(both, graph.node_type, count, graph.symmetric)
+    helped = graph.val.rel[torch.isin(group[len(train) :], group[: len(train)])]
+    usable = 2 * helped.bincount(minlength=count) > graph.val.rel.bincount(minlength=count)
+    alone = torch.isin(group[: len(train)], group[usable[both.rel]])
+    swap = graph.is_symmetric(train.rel) & (train.head > train.tail)
+    own = train.flip().keys(graph.num_nodes).where(swap, train.keys(graph.num_nodes))
+    return (-1 - own).where(alone, group[: len(train)]).unique(return_inverse=True)[1]
 
 
 def _groups(graph: KnowledgeGraph) -> torch.Tensor:
     train = graph.mirrored(graph.train)
-    return twin_groups(train, graph.num_nodes, graph.num_relations, graph.symmetric)[
-        : len(graph.train)
-    ]
+    group = twin_groups(train, graph.node_type, graph.num_relations, graph.symmetric)
+    return group[: len(graph.train)]

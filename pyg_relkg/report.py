@@ -82,7 +82,7 @@ def _map(run: BaseRun, vectors: Tensor, groups: np.ndarray) -> tuple[list[tuple]
     legend = dict(zip(pd.Series(shown).value_counts().index, COLOURS, strict=False))
     points = []
     for i, (x, y), group in zip(sample.tolist(), xy.tolist(), shown, strict=True):
-        name = run.graph.labels.get(run.graph.names[i], run.graph.names[i])
+        name = (run.graph.labels or run.graph.names)[i]
         points.append((x, y, legend.get(group, OTHER_COLOUR), f"{name} ({group})"))
     if len(set(shown)) > len(legend):
         legend["(others)"] = OTHER_COLOUR

@@ -151,7 +151,8 @@ class RunFolder:
         """Refuses a place where training would destroy something."""
         if resume and overwrite:
             raise ValueError("Expected at most one of --resume and --overwrite (got both)")
-        if self.exists() and b'"format"' not in (self.path / MANIFEST).read_bytes():
+        is_ours = self.exists() and b'"format"' in (self.path / MANIFEST).read_bytes()
+        if self.exists() and not (is_ours or (self.path / GRAPH).is_file()):
             raise FileExistsError(f"{self.path} has a {MANIFEST} but is not a run of relkg")
         if self.exists() and not (resume or overwrite):
             raise FileExistsError(

@@ -24,8 +24,8 @@ class Vocabulary:
         labels: dict[str, list[int]] = {}
         for i, name in enumerate(self.graph.names):
             names.setdefault(name, []).append(i)
-            if name in self.graph.labels:
-                labels.setdefault(self.graph.labels[name], []).append(i)
+        for i, label in enumerate(self.graph.labels):
+            labels.setdefault(label, []).append(i)
         return labels | names
 
     @cached_property
@@ -47,11 +47,35 @@ class Vocabulary:
             raise unknown("relation", name, self._relations)
         return self._relations[name]
 
-    def entity(self, name: object, kind: object = None, side: str = "head", rel: int = -1) -> int:
-        """A name that several types share goes by ``kind``, or else by what fits the relation."""
+    def __contains__(self, name: object) -> bool:
+        return clean(name) in self._entities or clean(name) in self._relations
+
+    def matches(self, name: object) -> list[int]:
+        """The entities of this name, of any type."""
         if (name := clean(name)) not in self._entities:
             raise unknown("entity", name, self._entities)
-        ids = self._entities[name]
+        return self._entities[name]
+
+    def labels_by_id(self, table: pd.DataFrame) -> list[str]:
+        """From rows of entity, label and perhaps type. An entity without one keeps its name."""
+        labels = list(self.graph.names)
+        for row in table.to_dict("records"):
+            ids = self.matches(row["entity"])
+            if row.get("type") in self.graph.entities:
+                ids = [i for i in ids if self._types[self._kinds[i]] == row["type"]]
+            if len(ids) > 1:
+                kinds = " and ".join(self._types[self._kinds[i]] for i in ids)
+                raise ValueError(
+                    f"{row['entity']!r} is a name of types {kinds}, so the table of labels needs "
+                    "a 'type' column that says which"
+                )
+            for i in ids:
+                labels[i] = row["label"]
+        return labels
+
+    def entity(self, name: object, kind: object = None, side: str = "head", rel: int = -1) -> int:
+        """A name that several types share goes by ``kind``, or else by what fits the relation."""
+        ids, name = self.matches(name), clean(name)
         if kind:
             if (kind := clean(kind)) not in self._types:
                 raise unknown("node type", kind, self._types)
@@ -88,7 +112,7 @@ class Vocabulary:
             types = np.array(self._types, dtype=object)
             columns[f"{role}_type"] = types[self.graph.node_type[ids].numpy()]
         if self.graph.labels:
-            labels = [self.graph.labels.get(name, name) for name in columns[role]]
+            labels = [self.graph.labels[i] for i in ids.tolist()]
             columns[f"{role}_label"] = np.array(labels, dtype=object)
         return columns
 

@@ -120,3 +120,11 @@ def test_equals_ogb(monkeypatch):
     ours = metrics(rank_triples(lookup(table), test, 30, 3, candidates=lists))
     for name in "mrr", "hits@1", "hits@3", "hits@10":
         assert ours[name] == pytest.approx(float(theirs[f"{name}_list"].mean()))
+
+
+def test_numpy_and_large_integer_scores():
+    def newest(anchor, rel):
+        return (10**9 + torch.arange(40).repeat(len(anchor), 1)).numpy()
+
+    ranks = rank_triples(newest, Triples(*torch.tensor([[37], [0], [39]])), 40, 1)
+    assert ranks["rank"].tolist() == [1, 3]

@@ -103,7 +103,11 @@ def _training_options(sub: Parser, cls: type[Settings]) -> None:
     sub.add_argument(
         "--names", metavar="FILE", help="a table of id and label, for readable answers"
     )
-    sub.add_argument("--config", metavar="FILE", help="settings as TOML; options override them")
+    sub.add_argument(
+        "--config",
+        metavar="FILE",
+        help="settings as TOML, or 'textbook' for the R-GCN paper's recipe; options override them",
+    )
     group = sub.add_argument_group("settings", "Those left out are chosen to suit the graph.")
     for entry in sorted(fields(cls), key=lambda entry: entry.name != "model"):
         text, kind = entry.metadata["help"], type(entry.default)

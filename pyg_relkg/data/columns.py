@@ -55,7 +55,9 @@ def triple_columns(
             row = grid.row(line)
             found = usual_columns(row, grid, line) if by_position else _named(row, wanted)
             if all(role in found for role in ROLES[:3]):
-                _check_title(grid, line, found)
+                grid.skip_title(line, [found[role] for role in ROLES[:3]])
+                if len(wanted) == 3 and {"headtype", "tailtype"} <= set(map(header_word, row)):
+                    grid.note(line, "the type columns are not used: name all five in --columns")
                 return grid.below(line).select(chosen or found)
     if not by_position:
         raise grid.error(first, f"expected a header with {wanted} (got {grid.shown(first)})")
@@ -82,6 +84,8 @@ def triple_columns(
             f"{grid.shown(first)} looks like a header, but not with the usual names. If it is "
             "one, name its head, relation and tail with --columns; if not, pass --no-header",
         )
+    if header is None and grid.unit == "line" and _has_lone_relation(frame):
+        grid.note(first, f"{grid.shown(first)} is read as a fact. If it is a header, pass --header")
     return frame
 
 
@@ -124,16 +128,6 @@ def _named(row: list[str], wanted: list[str]) -> dict[str, int]:
     return {role: cells.index(name) for role, name in zip(ROLES, wanted, strict=False)}
 
 
-def _check_title(grid: Grid, line: int, found: dict[str, int]) -> None:
-    """What stands above a header is skipped, so it must not be facts."""
-    above = grid.cells.loc[: line - 1]
-    if len(above) > 0:
-        is_fact = (above[list(found.values())] != "").all(axis=1)
-        is_fact &= above[found["relation"]].isin(grid.cells.loc[line + 1 :, found["relation"]])
-        if is_fact.any():
-            raise grid.error(line, "a header stands below some facts. Move it to the top")
-
-
 def _check_order(grid: Grid, line: int, chosen: dict[str, int]) -> None:
     usual = usual_columns(grid.row(line), grid, line)
     if any(chosen.get(role) != column for role, column in usual.items()):
@@ -145,8 +139,17 @@ def _check_order(grid: Grid, line: int, chosen: dict[str, int]) -> None:
 def _stands_apart(frame: pd.DataFrame) -> bool:
     """Whether the first row shares no name with the others, though their names recur."""
     first, rest = frame.iloc[0], frame.iloc[1:]
+    if (header_word(first["head"]), header_word(first["tail"])) in ENDS[:4]:
+        return not (rest["relation"] == first["relation"]).any()
     if any((rest[role] == name).any() for name in first.iloc[:3] for role in ROLES[:3]):
         return False
     if any(header_word(name) in RELATIONS[:4] for name in first):
         return True
     return len(rest) > 1 and rest["relation"].iloc[:10_000].duplicated().mean() >= 0.5
+
+
+def _has_lone_relation(frame: pd.DataFrame) -> bool:
+    """Whether the first row's relation is the only one that never comes again."""
+    if len(frame) < 20 or (frame["relation"].iloc[1:] == frame["relation"].iloc[0]).any():
+        return False
+    return bool(frame["relation"].iloc[1:].duplicated(keep=False).all())

@@ -28,8 +28,8 @@ class KnowledgeGraph:
     symmetric: list[int] = field(default_factory=list)
     """The relations that are declared to hold in both directions."""
     features: dict[str, Tensor] = field(default_factory=dict)
-    labels: dict[str, str] = field(default_factory=dict)
-    """Readable labels, by entity name."""
+    labels: list[str] = field(default_factory=list)
+    """A readable label for each entity, or none at all."""
 
     @property
     def counts(self) -> list[int]:
@@ -93,14 +93,7 @@ class KnowledgeGraph:
         """Each triple once, in the last split that has or implies it, and sorted."""
         size = self.num_nodes
         train, val, test = (self.split(name).unique(size) for name in SPLITS)
-        if (
-            repeats := len(self.train)
-            + len(self.val)
-            + len(self.test)
-            - len(train)
-            - len(val)
-            - len(test)
-        ):
+        if repeats := len(self.facts) - len(train) - len(val) - len(test):
             warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=2)
         supervision = None
         if self.is_split:
@@ -113,6 +106,8 @@ class KnowledgeGraph:
                     "or mirror a triple that is held out in a later split",
                     stacklevel=2,
                 )
+        if len(train) == 0:
+            raise ValueError("Expected some training triples that are not held out too (got none)")
         if self.supervision is not None:
             supervision = train.isin(self.train[self.supervision], size)
         return replace(self, train=train, val=val, test=test, supervision=supervision)

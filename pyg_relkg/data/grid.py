@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import warnings
 import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -19,6 +20,10 @@ SEPARATORS = "\t,;|"
 SAMPLE_LINES = 1000
 MAX_LINE = 1 << 17
 MAX_COLUMNS = 1000
+UNREAD = (
+    *(".xlsx", ".xls", ".ods", ".json", ".jsonl", ".owl", ".xml"),
+    *(".zip", ".tar", ".bz2", ".xz", ".zst", ".7z"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,8 @@ class Grid:
     unit: str = "line"
     has_names: bool = False
     """Whether the first row is certain to hold column names."""
-    floats: frozenset[int] = frozenset()
-    """The columns that held floats, whose original spelling is lost."""
+    not_text: frozenset[int] = frozenset()
+    """The columns that held bytes, or floats, whose original spelling is lost."""
 
     def error(self, line: int, problem: str) -> ValueError:
         return ValueError(f"{self.source}, {self.unit} {line}: {problem}")
@@ -55,8 +60,31 @@ class Grid:
                 f"more fields than the header's {width}: {self.shown(bad)}. "
                 "Put quotes around a name that holds the separator",
             )
-        repeated = np.logical_and.reduce([body[i] == header[i] for i in body.columns])
-        return replace(self, cells=body[~repeated] if repeated.any() else body)
+        words, again = header[header != ""].str.lower(), body
+        for i in words.index:
+            again = again[again[i].str.lower().isin(words)]
+        repeats = []
+        for bad, row in again[words.index].iterrows():
+            if list(row.str.lower()) == list(words):
+                repeats.append(bad)
+            elif sorted(row.str.lower()) == sorted(words) and len(set(words)) > 2:
+                raise self.error(int(str(bad)), "the header comes again, in another order")
+        return replace(self, cells=body.drop(repeats) if repeats else body)
+
+    def note(self, line: int, remark: str) -> None:
+        warnings.warn(str(self.error(line, remark)), stacklevel=2)
+
+    def skip_title(self, line: int, columns: list[int]) -> None:
+        """What stands above the header at ``line`` is skipped, so it must not be data."""
+        above, below = self.cells.loc[: line - 1], self.cells.loc[line + 1 :]
+        full = above[(above[columns] != "").sum(axis=1) >= min(len(columns), 2)]
+        if len(full) == 0:
+            return
+        recurs = [full[i].isin(below[i]) & (full[i] != "") for i in columns]
+        if np.any(recurs):
+            raise self.error(line, "a header stands below some rows of data. Move it to the top")
+        first = int(full.index[0])
+        self.note(first, f"{self.shown(first)} stands above the header, and is skipped")
 
     def select(self, columns: dict[str, int], optional: bool = False) -> pd.DataFrame:
         """The named columns, with a usable name in every cell."""
@@ -68,9 +96,9 @@ class Grid:
             role = (frame.loc[line] == "").idxmax()
             raise self.error(line, f"the {role} is missing in {self.shown(line)}")
         for role, column in columns.items():
-            if column in self.floats:
+            if column in self.not_text:
                 raise ValueError(
-                    f"{self.source}: the {role} column holds floats, but names are text. "
+                    f"{self.source}: the {role} column holds floats or bytes, but names are text. "
                     "Read it as text, for example with dtype=str"
                 )
             if (
@@ -97,17 +125,26 @@ def open_bytes(path: Path) -> gzip.GzipFile | io.BufferedReader:
 def from_frame(frame: pd.DataFrame, source: str = "The table") -> Grid:
     """Rows count from 1. Column names, unless they are 0, 1, 2 and so on, become row 0."""
     columns = [frame.iloc[:, i] for i in range(frame.shape[1])]
-    floats = [i for i, column in enumerate(columns) if _holds_floats(column)]
-    cells = pd.DataFrame({i: column.astype(TEXT).array for i, column in enumerate(columns)})
+    texts = [_as_text(column) for column in columns]
+    not_text = frozenset(i for i, (_, exact) in enumerate(texts) if not exact)
+    cells = pd.DataFrame({i: column.array for i, (column, _) in enumerate(texts)})
     cells.index += 1
     named = list(frame.columns) != list(range(frame.shape[1]))
     if named:
         cells = pd.concat([pd.DataFrame([map(str, frame.columns)], dtype=TEXT), cells])
-    return Grid(_trimmed(cells.fillna(""), source), source, "row", named, frozenset(floats))
+    return Grid(_trimmed(cells.fillna(""), source), source, "row", named, not_text)
 
 
-def _holds_floats(column: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(column, skipna=True) in ("floating", "mixed-integer-float")
+def _as_text(column: pd.Series) -> tuple[pd.Series, bool]:
+    """The column as text, and whether that is how its names were spelt."""
+    try:
+        text = column.astype(TEXT)
+    except (UnicodeError, ArrowInvalid):
+        return column.astype(object).map(repr, na_action="ignore").astype(TEXT), False
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind.startswith(("mixed", "categorical")):
+        return text, not any(isinstance(value, float) for value in column.dropna())
+    return text, kind != "floating"
 
 
 def read_grid(
@@ -117,7 +154,7 @@ def read_grid(
     if isinstance(source, pd.DataFrame):
         return from_frame(source)
     path = Path(source).expanduser()
-    if suffix(path) in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".zip", ".tar", ".owl", ".xml"):
+    if suffix(path) in UNREAD:
         raise ValueError(f"{path}: {suffix(path)} files are not read. Save the table as CSV or TSV")
     try:
         with open_bytes(path) as stream:
@@ -177,6 +214,9 @@ def _parse(text: io.TextIOWrapper, source: str, fields: int, sep: str | None) ->
             raise ValueError(f"{source}, line {found[1]}: too many fields ({found[2]})") from None
         raise ValueError(f"{source}: {problem}") from None
     cells.index = pd.Index(_line_numbers(cells))
+    if (len(cells) and cells.index[-1] > len(cells)) or cells.iloc[-1].str.contains("\n").any():
+        _note_swallowed_rows(cells, sep, width, source)
+    cells[0] = cells[0].str.removeprefix("\ufeff")  # Files that were joined have several.
     return _trimmed(cells if quoted else cells.apply(_unescaped), source)
 
 
@@ -213,6 +253,16 @@ def _line_numbers(cells: pd.DataFrame) -> np.ndarray:
         if column.str.contains("\n", regex=False).any():
             spans += column.str.count("\n").to_numpy(np.int64)
     return spans.cumsum() - spans + 1
+
+
+def _note_swallowed_rows(cells: pd.DataFrame, sep: str, width: int, source: str) -> None:
+    like_a_row = f"\\n([^\\n]*{re.escape(sep)}){{{width - 1}}}"
+    for _, column in cells.items():
+        if (suspect := column.str.count(like_a_row) > 0).any():
+            raise ValueError(
+                f"{source}, line {first_true(suspect)}: a quote that opens here takes in lines "
+                "that look like rows. Close it on its line, or remove the column"
+            )
 
 
 def _unescaped(column: pd.Series) -> pd.Series:

@@ -135,8 +135,9 @@ def flatten(data: HeteroData, attribute: str) -> Triples:
     for (src, rel, dst), store in data.edge_items():
         if attribute == "edge_index" and ("adj_t" in store or "adj" in store):
             raise ValueError(f"Expected 'edge_index' for {store._key} (got a sparse matrix)")
-        if attribute in store:
-            head, tail = store[attribute][:, fact_mask(store, attribute)]
+        # `RandomLinkSplit(split_labels=True)` writes `pos_edge_label_index`.
+        if key := next((key for key in (attribute, f"pos_{attribute}") if key in store), None):
+            head, tail = store[key][:, fact_mask(store, key)]
             check_range(f"{attribute}[0] of {store._key}", head, counts[src])
             check_range(f"{attribute}[1] of {store._key}", tail, counts[dst])
             head, tail = head.long() + starts[src], tail.long() + starts[dst]
@@ -193,6 +194,7 @@ def from_hetero_data(splits: Sequence[HeteroData]) -> KnowledgeGraph:
     parts = []
     for data, names in zip(splits, named, strict=True):
         table = getattr(data, "relation_names", {})
+        table = {f"rev_{key}": f"rev_{name}" for key, name in table.items()} | table
         exact = [clean(table.get(key, key)) for key in relation_keys(data)]
         rel = torch.tensor([relations.setdefault(name, len(relations)) for name in exact]).long()
         node = torch.tensor([starts[t] + entities[t][name] for t in names for name in names[t]])
@@ -204,7 +206,7 @@ def from_hetero_data(splits: Sequence[HeteroData]) -> KnowledgeGraph:
     train = Triples.cat([seen, labelled])
     supervision = torch.arange(len(train)) >= len(seen) if len(labelled) and parts[1:] else None
     held_out = [
-        labelled if "edge_label_index" in data else seen
+        labelled if "edge_label_index" in data or "pos_edge_label_index" in data else seen
         for data, (seen, labelled) in zip(splits[1:], parts[1:], strict=True)
     ]
     features = _features(splits[0], graph)

@@ -1,5 +1,6 @@
 """Tables of queries, and tables that give entities a label."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -9,18 +10,31 @@ from pyg_relkg.data.grid import Grid, first_true, read_grid
 from pyg_relkg.text import clean, unknown
 
 Table = str | Path | pd.DataFrame
-LABEL_WORDS = ("label", "class", "category", "target", "name", "title")
+CLASS_WORDS = ("label", "class", "category", "target")
+NAME_WORDS = ("label", "name", "title", "symbol")
 
 
-def read_queries(source: Table, encoding: str = "utf-8") -> tuple[pd.DataFrame, Grid]:
-    """Rows of head, relation, tail and their types. What is asked for is empty, or ``?``."""
+def read_queries(
+    source: Table, is_name: Callable[[str], bool], encoding: str = "utf-8"
+) -> tuple[pd.DataFrame, Grid]:
+    """Rows of head, relation, tail and their types.
+
+    What is asked for is empty, or ``?`` unless that is a name in the graph.
+    """
     grid = read_grid(source, 2, encoding)
     for line in grid.cells.index[: 1 if grid.has_names else HEADER_ROWS]:
         row = grid.row(line)
         found = usual_columns(row, grid, line)
         named = sum(role in found for role in ROLES[:3])
         if named == 3 or (named == 2 and (grid.has_names or _is_header(row, found))):
-            frame = grid.below(line).select(found, optional=True)
+            grid.skip_title(line, [found[role] for role in ROLES[:3] if role in found])
+            body = grid.below(line)
+            frame = body.select(found, optional=True)
+            for i in set(body.cells.columns) - set(found.values()) if named == 2 else ():
+                if row[i] and body.cells[i].iloc[:100].map(is_name).mean() > 0.5:
+                    raise grid.error(
+                        line, f"call the column {row[i]!r} head, relation or tail, or remove it"
+                    )
             break
     else:
         if grid.has_names or (grid.cells.iloc[:, 3:] != "").any(axis=None):
@@ -30,6 +44,8 @@ def read_queries(source: Table, encoding: str = "utf-8") -> tuple[pd.DataFrame, 
             dict(zip(ROLES[:3], range(grid.cells.shape[1]), strict=False)), optional=True
         )
     frame = frame.reindex(columns=list(ROLES), fill_value="")
+    if is_name("?"):
+        return frame, grid
     asked = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)[:, None] & (frame == "?")
     return frame.mask(asked, ""), grid
 
@@ -41,12 +57,13 @@ def _is_header(row: list[str], found: dict[str, int]) -> bool:
 
 
 def read_labels(
-    source: Table | dict, names: list[str], encoding: str = "utf-8", strict: bool = True
+    source: Table | dict, names: list[str], encoding: str = "utf-8", classes: bool = True
 ) -> pd.DataFrame:
     """Columns entity and label, and type if the table has one.
 
     The entities' column is the one that holds the graph's ``names``, whatever it is called.
-    Unless ``strict``, rows about other entities and rows without a label are passed over.
+    If the labels are readable names and not ``classes``, rows about other entities and rows
+    without a label are passed over.
     """
     if isinstance(source, dict | pd.Series):
         source = pd.DataFrame(list(source.items()), columns=["entity", "label"], dtype=object)
@@ -68,6 +85,12 @@ def read_labels(
             header = line
     if grid.has_names:
         header = int(cells.index[0])
+    elif header is not None and classes:
+        above = cells.loc[: header - 1]
+        if any((above[i].isin(cells.loc[header:, i]) & (above[i] != "")).any() for i in cells):
+            header = None  # Those rows are data, so this one is a misspelt entity too.
+        elif not {*CLASS_WORDS, "entity", "id"} & set(map(header_word, cells.loc[header])):
+            grid.note(header, f"{grid.shown(header)} is taken as the header")
 
     words = [""] * cells.shape[1] if header is None else [header_word(c) for c in cells.loc[header]]
     body = grid if header is None else grid.below(header)
@@ -75,20 +98,23 @@ def read_labels(
         entity = words.index(preferred) if preferred in words else entity
     others = [i for i in range(len(words)) if i != entity and (body.cells[i] != "").any()]
     others = [i for i in others if header is None or words[i]]
-    fits = next(
-        filter(None, ([i for i in others if words[i].startswith(w)] for w in LABEL_WORDS)), others
+    kinds = [i for i in others if words[i] in ("type", "entitytype", "nodetype")]
+    usual = (
+        [i for i in others if words[i].startswith(w)]
+        for w in (CLASS_WORDS if classes else NAME_WORDS)
     )
+    unusual = [i for i in others if i not in kinds and not (classes and words[i] in NAME_WORDS)]
+    fits = next(filter(None, usual), unusual or others)
     if len(fits) != 1:
         line = int(cells.index[0] if header is None else header)
         raise grid.error(line, f"expected one column called 'label' (got {grid.shown(line)})")
     columns = {"entity": entity, "label": fits[0]}
-    for i in others:
-        if i != fits[0] and words[i] in ("type", "entitytype", "nodetype") and strict:
-            columns["type"] = i
-    frame = body.select(columns, optional=not strict).map(clean)
+    if kinds and kinds[0] != fits[0]:
+        columns["type"] = kinds[0]
+    frame = body.select(columns, optional=not classes).map(clean)
 
     stranger = ~frame["entity"].map(known.__contains__).astype(bool)
-    if strict and stranger.any():
+    if classes and stranger.any():
         line = first_true(stranger)
         raise grid.error(line, str(unknown("entity", str(frame["entity"][line]), names)))
     frame = frame[~stranger & (frame["label"] != "")].drop_duplicates()
@@ -100,7 +126,7 @@ def read_labels(
 
 def _names_columns(cells: pd.DataFrame, line: int, words: list[str]) -> bool:
     """A header's cells do not come again, as the label of a misspelt entity would."""
-    if any(word in LABEL_WORDS for word in words):
+    if {"entity", "node", "id"} & set(words):
         return True
     below = cells.loc[line + 1 :]
     return not any(cell and (below[i] == cell).any() for i, cell in cells.loc[line].items())

@@ -14,7 +14,7 @@ from torch_geometric.data import HeteroData
 
 from pyg_relkg.data.columns import ROLES, triple_columns
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
-from pyg_relkg.data.grid import TEXT, from_frame, read_grid, suffix
+from pyg_relkg.data.grid import TEXT, UNREAD, from_frame, read_grid, suffix
 from pyg_relkg.data.hetero import from_hetero_data, to_hetero_data
 from pyg_relkg.data.rdf import FORMATS, read_rdf
 from pyg_relkg.text import clean
@@ -64,8 +64,6 @@ def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
         graph = from_frames(
             [None if part is None else read_frame(part, **options) for part in parts]
         )
-    if len(graph.train) == 0:
-        raise ValueError("Expected some training triples (got none)")
     return graph.tidied()
 
 
@@ -77,10 +75,12 @@ def _is_whole(part: Any) -> bool:
 
 
 def files_of_split(folder: Path, split: str) -> list[Path]:
-    files = [f for f in sorted(folder.iterdir()) if f.is_file() and suffix(f) in SUFFIXES]
-    for pattern in "({})", "[^.].*[^a-z]({})|({})[^a-z].*":
-        stem = re.compile(pattern.replace("{}", SPLIT_STEMS[split]))
-        if found := [f for f in files if stem.fullmatch(f.name.lower().split(".")[0])]:
+    files, exact = [f for f in sorted(folder.iterdir()) if f.is_file()], SPLIT_STEMS[split]
+    within = f"[^.].*[^a-z]({exact})|({exact})[^a-z].*"
+    # A split that we cannot read is found too, so that it is refused and not passed over.
+    for stem, suffixes in (exact, SUFFIXES), (within, SUFFIXES), (exact, UNREAD):
+        named = [f for f in files if re.fullmatch(stem, f.name.lower().split(".")[0])]
+        if found := [f for f in named if suffix(f) in suffixes]:
             return found
     return []
 

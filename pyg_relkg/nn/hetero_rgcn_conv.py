@@ -4,6 +4,7 @@ from itertools import accumulate
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.nn.module_dict import ModuleDict
 from torch_geometric.typing import EdgeType, Metadata
@@ -105,7 +106,12 @@ class HeteroRGCNConv(torch.nn.Module):
         outs = dict(zip(xs, self.conv(x, *edges, weight).split(sizes), strict=True))
         for i, node_type in enumerate(self.node_types):
             if node_type in outs and len(self.roots) > 0:
-                outs[node_type] = outs[node_type] + self.roots[i](xs[node_type])
+                root, own = self.roots[i], xs[node_type]
+                if is_lazy(root.weight):
+                    root.initialize_parameters(root, (own,))
+                outs[node_type] = outs[node_type] + F.linear(
+                    own.to(x.dtype), root.weight.to(x.dtype)
+                )
             if node_type in outs and self.bias is not None:
                 outs[node_type] = outs[node_type] + self.bias[i].to(outs[node_type].dtype)
         return outs
@@ -118,6 +124,8 @@ class HeteroRGCNConv(torch.nn.Module):
             x, width = x_dict.get(node_type), self.widths[node_type]
             if node_type in self.embeddings and (x is None or not x.is_floating_point()):
                 table = self.embeddings[node_type]
+                if x is not None:
+                    check_range(f"x_dict['{node_type}']", x, table.num_embeddings)
                 x = table.weight if x is None else table(x)
             if x is None:
                 continue
@@ -129,7 +137,9 @@ class HeteroRGCNConv(torch.nn.Module):
             xs[node_type] = x
         if not xs:
             raise ValueError("Expected features in 'x_dict', or a layer built with 'num_nodes'")
-        return xs
+        # Embeddings follow the dtype of the given features.
+        given = [x.dtype for x in x_dict.values() if x is not None and x.is_floating_point()]
+        return {t: x.to(given[0]) if given and t in self.embeddings else x for t, x in xs.items()}
 
     def _edges(
         self, sizes: dict[str, int], edges: Mapping[EdgeType, Tensor], device: torch.device
@@ -147,6 +157,10 @@ class HeteroRGCNConv(torch.nn.Module):
                     f"Expected features for '{missing[0]}' in 'x_dict'. If it has none, build "
                     f"the layer with num_nodes={{'{missing[0]}': ...}}"
                 )
+            if edge_index.dim() != 2 or edge_index.size(0) != 2:
+                raise ValueError(
+                    f"Expected [2, edges] for {edge_type} (got {list(edge_index.shape)})"
+                )
             count = edge_index.size(1)
             rows.append([count, ids[edge_type], start[src], start[dst], sizes[src], sizes[dst]])
         table = torch.tensor(rows, dtype=torch.long, device=device).view(-1, 6).T
@@ -161,6 +175,12 @@ class HeteroRGCNConv(torch.nn.Module):
     def _weights(
         self, edges: Mapping[EdgeType, Tensor], given: Mapping[EdgeType, Tensor], like: Tensor
     ) -> Tensor | None:
+        for edge_type, weight in given.items():
+            if edge_type not in edges or weight.shape != edges[edge_type].shape[1:]:
+                raise ValueError(
+                    f"Expected edges of type {edge_type}, and one weight for each "
+                    f"(got weights of shape {list(weight.shape)})"
+                )
         masks = {edge_type: self.masks[edge_type].mask() for edge_type in edges}
         if not given and all(mask is None for mask in masks.values()):
             return None

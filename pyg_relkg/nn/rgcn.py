@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.resolver import activation_resolver
 
+from pyg_relkg.nn.edges import checked_edges
 from pyg_relkg.nn.rgcn_conv import RGCNConv
 from pyg_relkg.ops.basic import dropout
 
@@ -64,22 +65,27 @@ class RGCN(torch.nn.Module):
         edge_index: Tensor,
         edge_type: Tensor,
         edge_weight: Tensor | None = None,
+        edge_norm: Tensor | None = None,
     ) -> Tensor:
-        """Takes what :meth:`RGCNConv.forward` takes."""
+        """Takes what :meth:`RGCNConv.forward` takes, except a bipartite ``x``."""
+        if isinstance(x, tuple | list):
+            raise ValueError("Expected one 'x' for all nodes; for a bipartite graph use RGCNConv")
+        edge_index, edge_type = checked_edges(edge_index, edge_type, edge_weight, edge_norm)
         if self.training and self.edge_dropout > 0:
             keep = torch.rand(edge_type.shape, device=edge_type.device) >= self.edge_dropout
             keep = keep.nonzero().view(-1)
             edge_index, edge_type = edge_index[:, keep], edge_type[keep]
             edge_weight = None if edge_weight is None else edge_weight[keep]
+            edge_norm = None if edge_norm is None else edge_norm[keep]
         for depth, conv in enumerate(self.convs, start=1):
             features = x if x is not None and x.is_floating_point() else None
             if features is not None:
                 x = dropout(features, self.dropout, self.training)
-            out = conv(x, edge_index, edge_type, edge_weight)
+            out = conv(x, edge_index, edge_type, edge_weight, edge_norm)
             if depth < len(self.convs):
                 out = self.act(out)
             if self.residual and features is not None and features.shape == out.shape:
-                out = out + features
+                out = out + features.to(out.dtype)
             x = out
         return out
 

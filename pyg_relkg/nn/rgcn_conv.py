@@ -1,20 +1,23 @@
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter, UninitializedParameter
 from torch.nn.parameter import is_lazy
-from torch_geometric import EdgeIndex, Index
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import OptTensor  # PyG's inspector cannot read `Tensor | None`.
 from torch_geometric.utils import scatter
 
+from pyg_relkg.nn.edges import checked_edges
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.ops.grouped import grouped_matmul
 from pyg_relkg.ops.plan import Plan, Shape, plan_for, table_pattern, table_rows
 
 AGGREGATIONS = ("mean", "add", "sum", "max", "min")
+OptInt = Optional[int]  # noqa: UP045
+NO_TORCHSCRIPT = "RGCNConv cannot be scripted or traced; use it as it is, or with torch.compile"
 
 
 class RGCNConv(MessagePassing):
@@ -67,6 +70,11 @@ class RGCNConv(MessagePassing):
         self.num_relations, self.num_bases, self.num_blocks = num_relations, num_bases, num_blocks
         self.is_sorted = is_sorted
         self._plan: Plan | None = None
+        if "edge_index_j" in self._asks("message") or self._asks("aggregate")[1:2] == ["edge_type"]:
+            raise ValueError(
+                "This subclass has the signatures of PyG's FastRGCNConv, whose messages hold W_r. "
+                "Here, as in PyG's RGCNConv, 'message' returns features, and W_r is applied later"
+            )
 
         source, target = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
         self.weight = _parameter(*self._weight_shape(source))
@@ -117,7 +125,9 @@ class RGCNConv(MessagePassing):
         edge_weight: OptTensor,
         edge_norm: OptTensor,
     ) -> Tensor:
-        edge_index, edge_type = _checked_edges(edge_index, edge_type, edge_weight, edge_norm)
+        if torch.jit.is_tracing():  # A trace would keep these edges for good.
+            raise NotImplementedError(NO_TORCHSCRIPT)
+        edge_index, edge_type = checked_edges(edge_index, edge_type, edge_weight, edge_norm)
         x_src, x_dst = self._checked_features(*(x if isinstance(x, tuple | list) else (x, x)))
         reduce = "sum" if self.aggr == "add" else self.aggr
         if edge_norm is not None:
@@ -133,6 +143,8 @@ class RGCNConv(MessagePassing):
             x_src = x_src.to(dtype)
         src, dst = edge_index if self.flow == "source_to_target" else edge_index.flip(0)
         run = self._per_edge if self._needs_messages(reduce) else self._fused
+        if self._needs_relations(featureless=not x_src.is_floating_point()):
+            run = self._per_relation
         out = run(x_src, x_dst, src, dst, edge_type, edge_weight, reduce).to(dtype)
 
         if self.root is None:
@@ -185,14 +197,19 @@ class RGCNConv(MessagePassing):
             or self.explain
             or not self.fuse
             or self._propagate_forward_pre_hooks
+            or self._propagate_forward_hooks
             or self._message_forward_pre_hooks
             or self._message_forward_hooks
             or self._aggregate_forward_pre_hooks
             or self._aggregate_forward_hooks
-            or getattr(self.message, "__func__", None) is not RGCNConv.message
-            or getattr(self.aggregate, "__func__", None) is not RGCNConv.aggregate
-            or getattr(self.update, "__func__", None) is not MessagePassing.update
+            or self._overrides("message")
         )
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(RGCNConv, name)
+
+    def _asks(self, name: str) -> list[str]:
+        return self.inspector.get_param_names(name)
 
     def _per_edge(
         self,
@@ -231,27 +248,84 @@ class RGCNConv(MessagePassing):
         """The source's features, before :math:`W_r`. The signature is that of PyG's layer."""
         return x_j
 
+    def _collect(self, args: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> Any:
+        # One argument for `aggregate`: PyG refuses a subclass that types a name otherwise than we.
+        return super()._collect(args, edge_index, size, kwargs | {"call": kwargs})
+
     def aggregate(
         self,
         inputs: Tensor,
         index: Tensor,
-        dim_size: int,
-        edge_type: Tensor,
-        edge_weight: OptTensor,
-        reduce: str,
-        transformed: bool,
+        ptr: OptTensor = None,
+        dim_size: OptInt = None,
+        call: Any = None,
     ) -> Tensor:
-        """Reduces within each (target, relation), applies :math:`W_r`, and sums the relations."""
+        """Reduces within each (target, relation), applies :math:`W_r`, and sums the relations.
+
+        With PyG's arguments alone, it is PyG's plain aggregation.
+        """
+        if call is None or "transformed" not in call:
+            return super().aggregate(inputs, index, ptr, dim_size)
+        edge_type, edge_weight, reduce = call["edge_type"], call["edge_weight"], call["reduce"]
         dtype = inputs.dtype
         inputs = inputs.to(torch.promote_types(dtype, torch.float32))  # Half sums stall at hubs.
         if edge_weight is not None:
             inputs = inputs * edge_weight.to(inputs.dtype).unsqueeze(1)
         pair, slot = (index * self.num_relations + edge_type).unique(return_inverse=True)
         rows = scatter(inputs, slot, dim=0, dim_size=pair.numel(), reduce=reduce)
-        if not transformed:
+        if not call["transformed"]:
             rows = grouped_matmul(rows.to(dtype), self._matrices(dtype), pair % self.num_relations)
         target = pair // self.num_relations
         return scatter(rows.to(inputs.dtype), target, dim=0, dim_size=dim_size).to(dtype)
+
+    # The per-relation path ###################################################################
+
+    def _needs_relations(self, featureless: bool) -> bool:
+        """Whether a subclass counts on PyG's one ``propagate`` for each relation."""
+        asked = set(self._asks("message"))
+        return bool(
+            self._overrides("aggregate")
+            or self._overrides("update")
+            or asked & {"index", "edge_index_i", "edge_index"}
+            or (featureless and "x_i" in asked)
+        )
+
+    def _per_relation(
+        self,
+        x_src: Tensor,
+        x_dst: Tensor,
+        src: Tensor,
+        dst: Tensor,
+        edge_type: Tensor,
+        edge_weight: OptTensor,
+        reduce: str,
+    ) -> Tensor:
+        if self.explain or edge_weight is not None:
+            raise ValueError(
+                "Edge weights and explanations are not served for a subclass that overrides "
+                "'aggregate' or 'update', or whose 'message' looks at all of a target's edges"
+            )
+        check_range("edge_type", edge_type, self.num_relations)
+        step, featureless = (
+            1 if self.flow == "source_to_target" else -1,
+            not x_src.is_floating_point(),
+        )
+        edges, size = torch.stack([src, dst][::step]).long(), (len(x_src), len(x_dst))[::step]
+        out = self.weight.new_zeros(len(x_dst), self.out_channels)
+        for rel, matrix in enumerate(self._matrices(out.dtype if featureless else x_src.dtype)):
+            x, own = matrix[x_src] if featureless else (x_src, x_dst)[::step], edge_type == rel
+            h = self.propagate(
+                edges[:, own],
+                size=size,
+                x=x,
+                edge_type=edge_type[own],
+                edge_type_ptr=None,
+                edge_weight=None,
+            )
+            out = out + (
+                h if featureless else h @ (torch.block_diag(*matrix) if self.num_blocks else matrix)
+            )
+        return out
 
     # Parameters and input ####################################################################
 
@@ -281,11 +355,12 @@ class RGCNConv(MessagePassing):
             _materialize(self.root, (_width(x_dst), self.out_channels))
         if x_dst is None and x_src is not None:
             raise ValueError("Expected target features or ids as the second item of 'x' (got None)")
+        x_dst = self._checked(x_src, self.in_channels_l) if x_dst is None else x_dst
         x_src = self._checked(x_src, self.in_channels_l)
         if self.num_blocks is not None and not x_src.is_floating_point():
             raise ValueError("'num_blocks' needs node features; use 'num_bases' without them")
         if self.root is None:
-            return x_src, x_src if x_dst is None else x_dst
+            return x_src, x_dst
         return x_src, self._checked(x_dst, self.root.size(0))
 
     def _checked(self, x: Tensor | None, width: int) -> Tensor:
@@ -302,23 +377,30 @@ class RGCNConv(MessagePassing):
         )
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
-        for name, value in self.named_parameters(recurse=False):
-            destination[prefix + name] = value if keep_vars or is_lazy(value) else value.detach()
-        for name, buffer in self.named_buffers(recurse=False):
-            if name not in self._non_persistent_buffers_set:
-                destination[prefix + name] = buffer
+        # A lazy parameter cannot be detached.
+        keep_vars = keep_vars or is_lazy(self.weight) or is_lazy(self.root)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any) -> None:
         for name, value in self.named_parameters(recurse=False):
             saved = state_dict.get(prefix + name)
             if saved is not None and is_lazy(value) and not is_lazy(saved):
-                _materialize(value, saved.shape)
+                width = saved.size(-2)  # The rest of the shape is then checked as usual.
+                shape = (
+                    self._weight_shape(width * (self.num_blocks or 1))
+                    if name == "weight"
+                    else (width, self.out_channels)
+                )
+                _materialize(value, shape)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         # PyG would generate a `propagate` for TorchScript. A subclass inherits that in place
         # of the real one, and then ignores explanation masks.
         pass
+
+    def __prepare_scriptable__(self) -> None:
+        raise NotImplementedError(NO_TORCHSCRIPT)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_plan": None}
@@ -340,35 +422,12 @@ def _parameter(*shape: int) -> Any:
 def _width(x: Tensor | None) -> int:
     if x is None or not x.is_floating_point():
         raise ValueError("in_channels=-1 needs node features; without, give the number of nodes")
-    return x.size(-1)
+    if x.dim() != 2:
+        raise ValueError(f"Expected 'x' of shape [nodes, channels] (got {list(x.shape)})")
+    return x.size(1)
 
 
 def _materialize(parameter: Any, shape: tuple[int, ...]) -> None:
     with torch.inference_mode(False):
         parameter.materialize(shape)
         glorot(parameter)
-
-
-def _checked_edges(edge_index: Any, edge_type: Any, *values: Any) -> tuple[Tensor, Tensor]:
-    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
-        raise ValueError(
-            "Expected 'edge_index' as a [2, edges] tensor (got a sparse matrix or "
-            f"{type(edge_index).__name__}); convert it with torch_geometric.utils.to_edge_index"
-        )
-    if edge_index.dim() != 2 or edge_index.size(0) != 2:
-        raise ValueError(
-            f"Expected 'edge_index' of shape [2, edges] (got {list(edge_index.shape)})"
-        )
-    if edge_type is None:
-        raise ValueError("Expected 'edge_type', the relation of each edge (got None)")
-    names = "edge_type", "edge_weight", "edge_norm"
-    for name, value in zip(names, (edge_type, *values), strict=True):
-        if value is not None and value.shape != edge_index.shape[1:]:
-            raise ValueError(
-                f"Expected '{name}' of shape [{edge_index.size(1)}], one value for each edge "
-                f"(got {list(value.shape)})"
-            )
-    return (
-        edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index,
-        edge_type.as_tensor() if isinstance(edge_type, Index) else edge_type,
-    )

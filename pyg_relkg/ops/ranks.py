@@ -21,7 +21,8 @@ def average_rank(
     ``skip`` nor those where ``allowed`` is false.
     """
     # A rival adds 1 to the rank if above, 1/2 if tied and 0 if below: (sign + 1) / 2.
-    exact = torch.float32 if scores.size(1) < 2**24 else torch.float64
+    fits = scores.is_floating_point() and scores.size(1) < 2**24
+    exact = torch.float32 if fits else torch.float64
     scores = scores.to(torch.promote_types(scores.dtype, exact))
     sign = scores.sub_(scores.gather(1, answer.unsqueeze(1))).sign_()  # sign(inf - inf) is 0.
     rows = torch.arange(scores.size(0), device=scores.device)

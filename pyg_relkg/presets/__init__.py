@@ -8,6 +8,13 @@ from pyg_relkg.config import ClassifySettings, LinkSettings, read_toml
 
 FOLDER = Path(__file__).parent
 BENCHMARKS = ("fb15k-237", "wn18rr")
+RECIPES = ("textbook",)
+
+
+def read_config(source: str | Path) -> dict[str, Any]:
+    """A user's TOML file, or the recipe of that name."""
+    is_recipe = str(source).lower() in RECIPES and not Path(source).is_file()
+    return read_toml(FOLDER / f"{str(source).lower()}.toml" if is_recipe else source)
 
 
 def resolve(
@@ -39,7 +46,9 @@ def resolve(
     if given.get("loss", values["loss"]) != values["loss"]:
         for section in given["loss"], f"{given['loss']}-{head}":
             values |= defaults.get(section, {})
-    if given.get("penalty", values["penalty"]) != values["penalty"]:
+    if "penalty" in given and (
+        given["penalty"] != values["penalty"] or not values["penalty_weight"]
+    ):
         values |= defaults[given["penalty"]]
     if given.get("num_bases"):
         values["num_blocks"] = 0

@@ -79,7 +79,8 @@ class RelationLinkSplit(BaseTransform):
         if repeats := len(triples) - len(first):
             warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=3)
         distinct, symmetric = triples[first], [names.index(name) for name in self.symmetric]
-        group = twin_groups(distinct, num_nodes, len(names), symmetric)
+        node_type = torch.repeat_interleave(torch.tensor(list(node_counts(data).values())))
+        group = twin_groups(distinct, node_type, len(names), symmetric)
         shares = self.num_val, self.num_test, self.disjoint_train_ratio
         part = torch.full((len(triples),), -1)
         part[first] = split_triples(distinct, group, *shares, self.seed)

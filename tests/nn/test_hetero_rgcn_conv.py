@@ -67,3 +67,19 @@ def test_explainer():
     explanation = explainer(xs | {"lab": torch.randn(3, 1)}, edges, index=1)
     for key in EDGE_TYPES[:2]:
         assert torch.equal(explanation[key].edge_mask > 0, edges[key][1] == 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_dtype_follows_the_features_and_bad_input_is_named(dtype):
+    key, x = ("a", "to", "b"), {"a": torch.randn(3, 4, dtype=dtype)}
+    conv = HeteroRGCNConv({"a": 4}, 2, (["a", "b"], [key]), num_nodes={"b": 3})
+    edges = {key: torch.randint(3, (2, 5))}
+    assert {out.dtype for out in conv(x, edges).values()} == {dtype}
+    for arguments, match in [
+        ((x, edges, {key: torch.ones(4)}), "one weight for each"),
+        ((x, edges, {("a", "too", "b"): torch.ones(5)}), "too"),
+        ((x, {key: edges[key].T}), r"\[2, edges\]"),
+        ((x | {"b": torch.tensor([3])}, edges), "range"),
+    ]:
+        with pytest.raises(ValueError, match=match):
+            conv(*arguments)

@@ -10,6 +10,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
+from torch_geometric.utils import softmax
 
 from pyg_relkg.nn import RGCN, FastRGCNConv, RGCNConv
 from pyg_relkg.ops import basic, grouped, sparse
@@ -326,9 +327,10 @@ def test_hooks():
     conv, x, (edge_index, edge_type) = layer(4, 6, 5), features(9, 4), graph()
     seen = []
     conv.register_message_and_aggregate_forward_hook(lambda *_: seen.append("fused"))
-    conv.register_propagate_forward_hook(lambda *_: seen.append("propagate"))
     conv(x, edge_index, edge_type)
-    assert seen == ["fused", "propagate"]
+    with conv.register_propagate_forward_hook(lambda _, inputs, __: seen.append(inputs[0])):
+        conv(x, edge_index, edge_type)
+    assert seen[0] == "fused" and torch.equal(seen[1], edge_index)
 
     weight = features(60)
     with conv.register_message_forward_hook(lambda _, __, out: out * weight.unsqueeze(1)):
@@ -405,3 +407,68 @@ def test_dropout_keeps_the_mean():
     out = basic.dropout(torch.ones(301, 333), 0.3)
     assert out.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert (out == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+
+
+def subclasses(base):
+    class Summed(base):
+        def aggregate(self, inputs, index, ptr=None, dim_size=None):
+            return super().aggregate(inputs, index, ptr, dim_size).square()
+
+    class Updated(base):
+        def update(self, inputs):
+            return inputs.relu() + 1
+
+    class Attentive(base):
+        def message(self, x_j, index, size_i):
+            return x_j * softmax(x_j, index, num_nodes=size_i)
+
+    class Difference(base):
+        def message(self, x_i, x_j):
+            return x_j - x_i
+
+    class Plain(base):
+        def forward(self, x, edge_index, edge_type):
+            x = self.root if x is None else x
+            return self.propagate(edge_index, x=x, edge_type_ptr=None, size=(9, 9))
+
+    return Summed, Updated, Attentive, Difference, Plain
+
+
+@pytest.mark.parametrize("kind", range(5))
+@pytest.mark.parametrize("form, featureless", [(f, False) for f in FORMS] + [({}, True)])
+def test_subclasses_give_pygs_values(kind, form, featureless):
+    sizes = 9 if featureless else 4, 6, 5
+    ours, theirs = (
+        layer(*sizes, cls=subclasses(c)[kind], **form) for c in (RGCNConv, pyg.RGCNConv)
+    )
+    ours.load_state_dict(theirs.state_dict())
+    inputs = None if featureless else features(9, 4), *graph()
+    assert_close(ours(*inputs), theirs(*inputs))
+
+
+def test_fast_subclasses_and_torchscript_are_refused():
+    class Fast(FastRGCNConv):
+        def message(self, x_j, edge_type, edge_index_j):
+            return x_j
+
+    with pytest.raises(ValueError, match="FastRGCNConv"):
+        Fast(4, 4, 5)
+    with pytest.raises(NotImplementedError, match="compile"):
+        torch.jit.script(layer(4, 4, 5))
+    with pytest.raises(NotImplementedError, match="compile"):
+        torch.jit.trace(layer(4, 4, 5), (features(9, 4), *graph()))
+
+
+def test_a_lazy_layer_takes_only_its_width_from_what_fits():
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        RGCNConv(-1, 4, 3).load_state_dict(RGCNConv(4, 4, 7).state_dict())
+    conv = RGCNConv(-1, 4, 5)
+    with pytest.raises(ValueError, match="channels"):
+        conv(torch.randn(9), *graph())
+    assert conv(torch.randn(9, 3), *graph()).shape == (9, 4)
+
+
+def test_the_stack_checks_edges_before_it_drops_them():
+    edge_index, edge_type = graph()
+    with pytest.raises(ValueError, match="edge_type"):
+        RGCN(4, 4, 2, 5, edge_dropout=0.1)(torch.randn(9, 4), edge_index, edge_type[:20])

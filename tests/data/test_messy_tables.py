@@ -1,0 +1,104 @@
+"""Tables that could be misread without a word."""
+
+import pandas as pd
+import pytest
+
+import pyg_relkg as relkg
+from pyg_relkg.data.queries import read_labels, read_queries
+
+from .test_read import BODY, FACTS, HEADER, facts, read  # noqa: F401
+
+# ruff: noqa: F811
+
+
+@pytest.mark.parametrize("header", ["", HEADER, "HEAD,Relation,Tail\n"])
+def test_joined_files(read, header):
+    first, *rest = BODY.splitlines(keepends=True)
+    text = "\ufeff" + header.lower() + first + "\ufeff" + header + "".join(rest)
+    assert facts(read(text)) == sorted(FACTS)
+
+
+@pytest.mark.parametrize(
+    "text, match",
+    [
+        (HEADER + BODY + "Tail,Relation,Head\nb,r,a\n", "line 5: the header comes again"),
+        (
+            'head,relation,tail,note\na,r,b,"see\nc,r,d,x\ne,r,f,5" disk\ng,r,h,y\n',
+            "line 2: a quote",
+        ),
+        ("source,metaedge,target\na,r,b\nc,s,d\n", "looks like a header"),
+    ],
+)
+def test_refused(read, text, match):
+    with pytest.raises(ValueError, match=match):
+        read(text)
+
+
+def test_guesses_are_reported(read):
+    with pytest.warns(match="line 1.*is skipped"):
+        assert facts(read("x,y,z\n" + HEADER + BODY)) == sorted(FACTS)
+    with pytest.warns(match="pass --header"):
+        read("gene,effect,disease\n" + "".join(f"d{i},is_a,disease\n" for i in range(30)))
+
+
+def test_a_note_of_two_lines_is_fine(read):
+    assert facts(read('head,relation,tail,note\na,r,b,"one, two\nthree, four"\n')) == [
+        ("a", "r", "b")
+    ]
+
+
+def test_columns_that_are_not_text(tmp_path):
+    frame = pd.DataFrame(FACTS, columns=["head", "relation", "tail"]).assign(blob=b"\xff")
+    frame.to_parquet(tmp_path / "f.parquet")
+    assert facts(relkg.read_triples(tmp_path / "f.parquet")) == sorted(FACTS)
+    with pytest.raises(ValueError, match="floats"):
+        relkg.read_triples([("a", "r", 7.0), (7, "r", "b")])
+
+
+@pytest.mark.parametrize("name, match", [("test.csv.bz2", "bz2 files"), ("test.csv", "held out")])
+def test_splits_that_cannot_be_used(tmp_path, name, match):
+    for file in "train.csv", name:
+        (tmp_path / file).write_text(BODY)
+    with pytest.raises(ValueError, match=match):
+        relkg.read_triples(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text, match",
+    [("head,relation,disease\na,r,b\n", "disease"), ("a,r,b\n" + HEADER + "b,r,\n", "top")],
+)
+def test_queries_that_would_be_changed(tmp_path, text, match):
+    (tmp_path / "q.csv").write_text(text)
+    with pytest.raises(ValueError, match=match):
+        read_queries(tmp_path / "q.csv", {"a", "b", "r"}.__contains__)
+
+
+def test_names_and_classes_come_from_different_columns():
+    table = pd.DataFrame({"id": ["a", "b"], "name": ["Ann", "Bo"], "group": ["x", "y"]})
+    assert list(read_labels(table, ["a", "b"])["label"]) == ["x", "y"]
+    names = read_labels(table.rename(columns={"group": "category"}), ["a", "b"], classes=False)
+    assert list(names["label"]) == ["Ann", "Bo"]
+
+
+def test_unknown_entities_at_the_top_are_no_header(tmp_path):
+    (tmp_path / "l.csv").write_text("x,one\ny,two\nz,rare\na,one\nb,two\n")
+    with pytest.raises(ValueError, match="line 1: Unknown entity 'x'"):
+        read_labels(tmp_path / "l.csv", ["a", "b"])
+
+
+def test_names_that_types_share():
+    rows = [(g, "causes", d, "gene", "disease") for g in "12?" for d in "12"]
+    options = {"columns": [1, 2, 3, 4, 5], "epochs": 1, "all_facts": True}
+    names = pd.DataFrame(
+        {"id": ["1", "1"], "type": ["gene", "disease"], "label": ["TP53", "asthma"]}
+    )
+    run = relkg.train(rows, names=names, **options)
+    scored = run.score([("TP53", "causes", "1"), ("?", "causes", "2")])
+    assert scored[["head_label", "tail_label"]].to_numpy().tolist() == [
+        ["TP53", "asthma"],
+        ["?", "2"],
+    ]
+    with pytest.raises(ValueError, match="'type' column"):
+        relkg.train(rows, names={"1": "TP53"}, **options)
+    labels = names.assign(id=["1", "2"], type="gene")
+    assert list(relkg.classify(rows, labels, **options).predict("1")["entity_type"]) == ["gene"]

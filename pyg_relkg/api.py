@@ -16,6 +16,7 @@ from pyg_relkg.link_run import LinkRun
 from pyg_relkg.preparation import given_away, open_graph, with_splits, with_supervision
 from pyg_relkg.presets import resolve, resolve_classifier
 from pyg_relkg.storage import RunFolder
+from pyg_relkg.text import note_lookalikes
 from pyg_relkg.training import seeded
 from pyg_relkg.vocabulary import Vocabulary
 
@@ -158,6 +159,9 @@ def _reading(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _named(graph: KnowledgeGraph, names: Any, reading: dict[str, Any]) -> KnowledgeGraph:
+    note_lookalikes("relations", graph.relations)
+    for entities in graph.entities.values():
+        note_lookalikes("entities", entities)
     if names is None:
         return graph
     table = read_labels(names, graph.names, reading.get("encoding", "utf-8"), classes=False)
@@ -181,6 +185,7 @@ def _examples(
         )
     if len({label for _, label in train}) < 2:
         raise ValueError(f"Expected at least two classes (got only {train[0][1]!r})")
+    note_lookalikes("classes", sorted({label for _, label in train + held}))
     if unseen := sorted({label for _, label in held} - {label for _, label in train}):
         warnings.warn(f"No training label is {unseen[:5]}: those tests must fail", stacklevel=3)
     if settings.all_facts:

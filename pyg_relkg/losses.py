@@ -48,6 +48,7 @@ def shared_softmax_loss(
     log_weight: Tensor,
     allowed: Tensor | None = None,
     euclidean: bool = False,
+    rival: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
     """The mean cross-entropy of ``answers`` under the scores ``query @ candidates.T``.
 
@@ -59,8 +60,14 @@ def shared_softmax_loss(
         allowed: ``[queries, C]``. Which candidates compete.
         euclidean: Whether the products are squared distances, as from a head's ``factors``.
             The score is then minus their root.
+        rival: A rival of weight 1 for each row: its column, and its score for a column of -1.
     """
-    return _SharedSoftmax.apply(query, candidates, *answers, log_weight, allowed, euclidean)
+    if rival is None:
+        rival = answers[0].new_full((len(query),), -1), query.new_full((len(query),), -torch.inf)
+    column, extra = rival[0], rival[1].masked_fill(rival[0] >= 0, -torch.inf)
+    return _SharedSoftmax.apply(
+        query, candidates, extra, column, *answers, log_weight, allowed, euclidean
+    )
 
 
 class _SharedSoftmax(torch.autograd.Function):
@@ -71,6 +78,8 @@ class _SharedSoftmax(torch.autograd.Function):
         ctx: Any,
         query: Tensor,
         candidates: Tensor | None,
+        extra: Tensor,
+        rival: Tensor,
         row: Tensor,
         column: Tensor,
         log_weight: Tensor,
@@ -83,27 +92,29 @@ class _SharedSoftmax(torch.autograd.Function):
             logits.mul_(slope)
         own = logits[row, column]
         logits += log_weight
+        undo = -log_weight[rival].to(logits.dtype) * (rival >= 0)
+        logits.scatter_add_(1, rival.clamp(min=0).unsqueeze(1), undo.unsqueeze(1))
         if allowed is not None:
             logits.masked_fill_(~allowed, -torch.inf)
         logits[row, column] = own
         grad = logits.softmax(1)
-        log_total = logits.amax(1) - grad.amax(1).log()
-        grad *= row.bincount(minlength=grad.size(0)).to(grad.dtype).unsqueeze(1)
+        log_shared = logits.amax(1) - grad.amax(1).log()
+        log_total, repeats = log_shared.logaddexp(extra), row.bincount(minlength=len(grad))
+        grad *= (repeats * (log_shared - log_total).exp()).unsqueeze(1)
         grad.index_put_((row, column), grad.new_tensor(-1), accumulate=True)
         if euclidean:
             grad *= slope
-        ctx.factor = (0.5 if euclidean else 1.0) / row.numel()  # The root's derivative halves.
-        if candidates is None:
-            ctx.save_for_backward(grad, None)
-        else:
-            ctx.save_for_backward(grad @ candidates, grad.T @ query)
+        scale = (0.5 if euclidean else 1.0) / row.numel()  # The root's derivative halves.
+        ctx.scales = scale, scale, 1 / row.numel()
+        factors = (grad, None) if candidates is None else (grad @ candidates, grad.T @ query)
+        ctx.save_for_backward(*factors, repeats * (extra - log_total).exp())
         return (log_total[row] - own).mean()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        scale = grad * ctx.factor
-        return *(None if g is None else g * scale for g in ctx.saved_tensors), *[None] * 5
+        found = zip(ctx.saved_tensors, ctx.scales, strict=True)
+        return *(None if g is None else g * (grad * scale) for g, scale in found), *[None] * 6
 
 
 def power_penalty(x: Tensor, p: int, is_complex: bool = False) -> Tensor:

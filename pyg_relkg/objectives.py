@@ -120,9 +120,17 @@ class LinkObjective:
         query = head.query(x, rel)
 
         if terms.loss == "softmax":
-            queries = query.split([len(s.anchor) for s in slices])
-            rivals = y.split([len(s.candidates) for s in slices])
-            loss = torch.stack(list(map(self._softmax, slices, queries, rivals))).sum() / len(batch)
+            # An anchor is close to its own query, yet seldom drawn, so it always competes.
+            itself = head.compare(query, x.unsqueeze(1), rel).squeeze(1)
+            if self.types is not None:
+                itself = itself.where(self.types.fits(Triples(anchor, rel, anchor)), -torch.inf)
+            sizes = [len(s.anchor) for s in slices]
+            parts = (
+                query.split(sizes),
+                y.split([len(s.candidates) for s in slices]),
+                itself.split(sizes),
+            )
+            loss = torch.stack(list(map(self._softmax, slices, *parts))).sum() / len(batch)
         else:
             scores = head.compare(query, y.unflatten(0, (len(batch), -1)), rel)
             loss = self._pairwise(scores[:, 0], scores[:, 1:], mask)
@@ -142,15 +150,15 @@ class LinkObjective:
         turned = some.flip(-self.head.num_relations).stack()
         return Triples(*turned.where(turned[1] >= 0, some.stack()))
 
-    def _softmax(self, part: Slice, query: Tensor, candidates: Tensor) -> Tensor:
+    def _softmax(self, part: Slice, query: Tensor, candidates: Tensor, itself: Tensor) -> Tensor:
         head, allowed = self.head, None
         if self.types is not None:
             allowed = self.types.allowed(part.anchor, part.rel, part.candidates)
         factors = head.factors(query, candidates, part.rel)
         left, right = factors or (head.compare(query, candidates, part.rel), None)
         euclidean = factors is not None and head.p_norm is not None
-        answers = part.row, part.column
-        mean = shared_softmax_loss(left, right, answers, part.log_weight, allowed, euclidean)
+        answers, rival = (part.row, part.column), (part.anchor_column, itself)
+        mean = shared_softmax_loss(left, right, answers, part.log_weight, allowed, euclidean, rival)
         return len(part.row) * mean
 
     def _pairwise(self, pos: Tensor, neg: Tensor, mask: Tensor) -> Tensor:

@@ -55,6 +55,8 @@ class Slice(NamedTuple):
     """``[triples]``. Each triple's query."""
     column: Tensor
     """``[triples]``. Each triple's answer, among ``candidates``."""
+    anchor_column: Tensor
+    """``[queries]``. Where each anchor is among ``candidates``, or -1."""
 
 
 class SharedSampler:
@@ -102,10 +104,16 @@ class SharedSampler:
         log_weight = -torch.log1p(-missed)
 
         rows, columns = owner[is_first].bincount(), home.bincount()
+        first_column, anchor_key = (
+            columns.cumsum(0) - columns,
+            owner[is_first] * num_nodes + distinct.head,
+        )
+        found = torch.searchsorted(keys, anchor_key).clamp_(max=len(keys) - 1)
+        anchor = (found - first_column[home[found]]).where(keys[found] == anchor_key, -1)
         row = row - (rows.cumsum(0) - rows)[owner]
-        column = column[: len(batch)] - (columns.cumsum(0) - columns)[owner]
-        values = distinct.head, distinct.rel, ids, log_weight, row, column
-        sizes = torch.stack([rows, rows, columns, columns, size, size]).tolist()
+        column = column[: len(batch)] - first_column[owner]
+        values = distinct.head, distinct.rel, ids, log_weight, row, column, anchor
+        sizes = torch.stack([rows, rows, columns, columns, size, size, rows]).tolist()
         return list(map(Slice, *map(torch.split, values, sizes)))
 
     def _uniform(self, slices: int, device: torch.device) -> tuple[Tensor, Tensor]:

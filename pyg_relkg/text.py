@@ -4,6 +4,7 @@ import difflib
 import re
 import sys
 import unicodedata
+import warnings
 from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -12,6 +13,16 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def clean(name: object) -> str:
     """The only changes that a name undergoes: trimming and Unicode NFC."""
     return unicodedata.normalize("NFC", str(name).strip())
+
+
+def note_lookalikes(kind: str, names: Iterable[str]) -> None:
+    """Names stay exact, so two that differ only by a slip of typing are pointed out."""
+    first: dict[str, str] = {}
+    for name in names:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if first.setdefault(plain, name) != name:
+            warnings.warn(f"{first[plain]!r} and {name!r} are two different {kind}", stacklevel=3)
+            return
 
 
 def printable(text: str) -> str:

@@ -69,6 +69,7 @@ def test_softmax_is_cross_entropy_in_both_directions(name, negatives, monkeypatc
     for part in slices:
         weight = torch.full((len(part.rel), 11), float(not negatives)).double()
         weight[:, part.candidates] = part.log_weight.exp().double()
+        weight[range(len(part.rel)), part.anchor] = 1
         weight[part.row, answer := part.candidates[part.column]] = 1
         logits = head.score(part.anchor, part.rel) + weight.log()
         terms.append(F.cross_entropy(logits[part.row], answer, reduction="none"))

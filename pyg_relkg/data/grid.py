@@ -41,7 +41,7 @@ class Grid:
         return ValueError(f"{self.source}, {self.unit} {line}: {problem}")
 
     def row(self, line: int) -> list[str]:
-        return list(self.cells.loc[line])
+        return [str(cell) for cell in self.cells.loc[line]]
 
     def shown(self, line: int) -> str:
         row = self.row(line)
@@ -51,13 +51,13 @@ class Grid:
 
     def below(self, line: int) -> "Grid":
         """The rows under the header at ``line``, which must not be wider than it."""
-        header, body = self.cells.loc[line], self.cells.loc[line + 1 :]
+        header, body = pd.Series(self.row(line)), self.cells.loc[line + 1 :]
         width = int(np.flatnonzero(header != "")[-1]) + 1
         if (wide := (body.iloc[:, width:] != "").any(axis=1)).any():
-            bad = first_true(wide)
+            first = first_true(wide)
             raise self.error(
-                bad,
-                f"more fields than the header's {width}: {self.shown(bad)}. "
+                first,
+                f"more fields than the header's {width}: {self.shown(first)}. "
                 "Put quotes around a name that holds the separator",
             )
         words, again = header[header != ""].str.lower(), body
@@ -111,7 +111,7 @@ class Grid:
 
 
 def first_true(mask: pd.Series) -> int:
-    return int(mask.index[mask.argmax()])
+    return int(mask.index[int(mask.argmax())])
 
 
 def suffix(path: Path) -> str:

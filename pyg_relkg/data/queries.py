@@ -30,7 +30,7 @@ def read_queries(
             grid.skip_title(line, [found[role] for role in ROLES[:3] if role in found])
             body = grid.below(line)
             frame = body.select(found, optional=True)
-            for i in set(body.cells.columns) - set(found.values()) if named == 2 else ():
+            for i in set(range(len(row))) - set(found.values()) if named == 2 else ():
                 if row[i] and body.cells[i].iloc[:100].map(is_name).mean() > 0.5:
                     raise grid.error(
                         line, f"call the column {row[i]!r} head, relation or tail, or remove it"
@@ -86,8 +86,8 @@ def read_labels(
     if grid.has_names:
         header = int(cells.index[0])
     elif header is not None and classes:
-        above = cells.loc[: header - 1]
-        if any((above[i].isin(cells.loc[header:, i]) & (above[i] != "")).any() for i in cells):
+        above, below = cells.loc[: header - 1], cells.loc[header:]
+        if any((above[i].isin(below[i]) & (above[i] != "")).any() for i in cells):
             header = None  # Those rows are data, so this one is a misspelt entity too.
         elif not {*CLASS_WORDS, "entity", "id"} & set(map(header_word, cells.loc[header])):
             grid.note(header, f"{grid.shown(header)} is taken as the header")

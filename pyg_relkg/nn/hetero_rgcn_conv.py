@@ -106,7 +106,8 @@ class HeteroRGCNConv(torch.nn.Module):
         outs = dict(zip(xs, self.conv(x, *edges, weight).split(sizes), strict=True))
         for i, node_type in enumerate(self.node_types):
             if node_type in outs and len(self.roots) > 0:
-                root, own = self.roots[i], xs[node_type]
+                root: Linear = self.roots[i]
+                own = xs[node_type]
                 if is_lazy(root.weight):
                     root.initialize_parameters(root, (own,))
                 outs[node_type] = outs[node_type] + F.linear(

@@ -102,3 +102,10 @@ def test_names_that_types_share():
         relkg.train(rows, names={"1": "TP53"}, **options)
     labels = names.assign(id=["1", "2"], type="gene")
     assert list(relkg.classify(rows, labels, **options).predict("1")["entity_type"]) == ["gene"]
+
+
+@pytest.mark.parametrize("slip", ["Head Ache", "head\xa0ache", "head ache."])
+def test_lookalikes_stay_apart_and_are_pointed_out(slip):
+    with pytest.warns(match="two different entities"):
+        run = relkg.train([*FACTS, ("café", "treats", slip)], epochs=1)
+    assert {slip, "head ache"} < set(run.graph.names)

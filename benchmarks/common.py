@@ -29,7 +29,7 @@ def resident(field="VmRSS"):
     )
 
 
-def measure(call, seconds=2.0, at_least=3, device="cpu"):
+def measure(call, seconds=3.0, at_least=2, device="cpu"):
     """The median time of ``call(i)`` after one warm-up, and the peak memory that the calls add."""
     on_gpu, times = device != "cpu", []
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.

@@ -87,7 +87,7 @@ def run(layer, file, widths, options, device):
             values.extend(t.flatten()[:: 1 + t.numel() // 50_000].cpu().clone() for t in results)
 
     result = measure(timed, device=device)
-    if layer == "ours" and x is not None:
+    if layer == "ours" and x is not None and convs[0]._plan is not None:
         result["products"] = bare_products(convs[0], x.detach(), device)
     return result, [value.numpy() for value in values]
 

@@ -19,13 +19,22 @@ ASKED = -1
 
 
 class Answerer:
-    """``ranks_relations`` says whether training made different relations' scores comparable."""
+    """``ranks_relations`` says whether training made different relations' scores comparable.
+
+    ``known`` are the facts that can be left out of the answers.
+    """
 
     def __init__(
-        self, scorer: Scorer, vocabulary: Vocabulary, device: torch.device, ranks_relations: bool
+        self,
+        scorer: Scorer,
+        vocabulary: Vocabulary,
+        device: torch.device,
+        ranks_relations: bool,
+        known: Triples,
     ) -> None:
         self.scorer, self.vocabulary, self.graph = scorer, vocabulary, vocabulary.graph
         self.device, self.ranks_relations = device, ranks_relations
+        self.known = known
         self.types = self.graph.type_constraint(device)
 
     def answer(
@@ -98,5 +107,5 @@ class Answerer:
 
     @cached_property
     def _known(self) -> TripleIndex:
-        facts = self.graph.mirrored(self.graph.facts).with_reverse(self.graph.num_relations)
+        facts = self.graph.mirrored(self.known).with_reverse(self.graph.num_relations)
         return TripleIndex(facts.to(self.device), self.graph.num_nodes)

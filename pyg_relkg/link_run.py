@@ -15,6 +15,7 @@ from pyg_relkg.answering import Answerer
 from pyg_relkg.build import link_optimizer
 from pyg_relkg.config import LinkSettings
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.columns import ROLES
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.grid import first_true
 from pyg_relkg.data.queries import Table, read_queries
@@ -159,10 +160,25 @@ class LinkRun(BaseRun):
 
         return symmetric_scorer
 
-    def _answerer(self) -> Answerer:
-        return Answerer(
-            self.scorer(), self.vocabulary, self.device, self.settings.relation_weight > 0
-        )
+    def samples(self, k: int = 3) -> pd.DataFrame:
+        """The best tails that training did not show, for a held-out query of each of 8 relations.
+
+        ``held_out`` says whether an answer is a validation or test fact.
+        """
+        graph = self.graph
+        source = next(t for t in map(self._held_out, reversed(SPLITS)) if len(t) > 0)
+        picked = self.vocabulary.frame(*source.stack()).drop_duplicates("relation").head(8)
+        queries = picked.reindex(columns=list(ROLES), fill_value="").assign(tail="", tail_type="")
+        rows = queries.itertuples(index=False, name=None)
+        answers = self._answerer(graph.train).answer(rows, k, True).drop(columns="query")
+        held_out = graph.mirrored(Triples.cat([graph.val, graph.test]))
+        found = answers.merge(self.vocabulary.frame(*held_out.stack()), "left", indicator=True)
+        return answers.assign(held_out=(found["_merge"] == "both").to_numpy())
+
+    def _answerer(self, known: Triples | None = None) -> Answerer:
+        known = self.graph.facts if known is None else known
+        ranks_relations = self.settings.relation_weight > 0
+        return Answerer(self.scorer(), self.vocabulary, self.device, ranks_relations, known)
 
     @cached_property
     def _messages(self) -> Triples:
@@ -228,10 +244,6 @@ class LinkRun(BaseRun):
 
     def write_extras(self, folder: Path) -> None:
         graph = self.graph
-        source = next(t for t in map(self._held_out, reversed(SPLITS)) if len(t) > 0)
-        picked = source[torch.linspace(0, len(source) - 1, min(8, len(source))).long()]
-        queries = self.vocabulary.frame(picked.head, picked.rel, picked.tail)
-        queries = queries.filter(["head", "relation", "head_type"]).drop_duplicates()
         rows = [
             {"relation": name, **entry["triples"], **entry.get("test", entry.get("val", {}))}
             for name, entry in self.metrics.get("relations", {}).items()
@@ -239,7 +251,7 @@ class LinkRun(BaseRun):
         split = "test" if "test" in self.metrics else "validation"
         tables = {
             f"Triples and {split} metrics by relation": pd.DataFrame(rows),
-            "Sample predictions, without known facts": self.predict_many(queries, k=3),
+            "Sample predictions, without training facts": self.samples(),
         }
         if graph.is_typed:
             groups = np.array(list(graph.entities), dtype=object)[graph.node_type.numpy()]

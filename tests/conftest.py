@@ -7,7 +7,7 @@ import torch_geometric
 
 import pyg_relkg as relkg
 from pyg_relkg.cli import main
-from pyg_relkg.ops import grouped
+from pyg_relkg.ops import dense, grouped
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
 torch_geometric.backend.use_segment_matmul = False
@@ -18,9 +18,11 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["loop", "tiles"])
+@pytest.fixture(params=["loop", "tiles", "dense"])
 def layout(request, monkeypatch):
-    """Runs a test on the CPU's path and on the one for accelerators."""
+    """Runs a test on each path: for CPUs, for accelerators and for small graphs."""
+    if request.param != "dense":
+        monkeypatch.setattr(dense, "MAX_MESSAGE_ELEMENTS", 0)
     monkeypatch.setattr(grouped, "use_tiles", lambda device: request.param == "tiles")
 
 

@@ -176,3 +176,15 @@ def test_names_stay_exact_and_stay_text(tmp_path, cli):
     page.feed((tmp_path / "run/report.html").read_text())
     assert {"img", "circle", "table"} <= tags and "script" not in tags
     assert "<script>x</script>" in texts
+
+
+def test_samples_hide_training_facts_and_mark_held_out_ones(family_run):
+    samples = family_run.samples()
+    train, val, test = (
+        set(family_run.ranks(split).iloc[:, :3].itertuples(index=False, name=None))
+        for split in ("train", "val", "test")
+    )
+    answers = list(samples.iloc[:, :3].itertuples(index=False, name=None))
+    assert len(answers) == 15 and not train & set(answers)
+    assert list(samples["held_out"]) == [answer in val | test for answer in answers]
+    assert samples["held_out"].any()

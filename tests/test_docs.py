@@ -80,3 +80,11 @@ def test_the_wheel_runs_the_demo(tmp_path):
         text=True,
     )
     assert float(re.search(r"mrr +(\S+)", result.stdout)[1]) > 0.8 and "married_to" in result.stdout
+
+
+def test_the_tables_show_the_saved_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    tables = runpy.run_path(ROOT / "benchmarks/tables.py")
+    for page in tables["PAGES"]:
+        assert "<!-- end -->" in page.read_text()
+        assert tables["filled"](page.read_text()) == page.read_text()

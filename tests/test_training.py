@@ -1,9 +1,12 @@
+from dataclasses import asdict
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import pyg_relkg as relkg
-from pyg_relkg.config import MODELS
+from pyg_relkg import presets
+from pyg_relkg.config import MODELS, read_toml
 from pyg_relkg.datasets import Family
 from pyg_relkg.nn import LinkPredictor, ScoringHead
 from pyg_relkg.training import Schedule, Trainer
@@ -135,3 +138,17 @@ def test_a_chosen_penalty_has_a_weight_and_unused_settings_are_named():
     with pytest.warns(match="transe does not use moduli, num_layers"):
         run = relkg.train(SMALL, "transe", epochs=1, penalty="n3", num_layers=3, moduli=True)
     assert run.settings.penalty_weight > 0
+
+
+@pytest.mark.parametrize("name", presets.BENCHMARKS)
+def test_presets_are_found_by_their_sizes(name):
+    preset = read_toml(presets.FOLDER / f"{name}.toml")
+    for model in preset.keys() - {"sizes", "all"}:
+        settings = asdict(presets.resolve({"model": model}, *preset["sizes"]))
+        assert settings | preset["all"] | preset[model] == settings
+
+
+def test_the_textbook_recipe():
+    run = relkg.train(SMALL, config="textbook", batch_size=40)
+    assert run.settings.loss == "bce" and len(run.model.encoder.convs) == 2
+    assert run.evaluate()["mrr"] > 0.2

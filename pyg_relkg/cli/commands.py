@@ -17,12 +17,8 @@ def demo() -> None:
     run = api.train("family", model="rgcn-complex", epochs=30)
     print("Filtered metrics on the test triples:")
     show_metrics(run.metrics["test"], as_json=False)
-    print("\nThe first test triple of each relation, and the best tail that training did not show:")
-    held_out = run.ranks().drop_duplicates("relation")
-    answers = run.predict_many(held_out[["head", "relation"]], k=10, exclude_known=False)
-    seen = run.vocabulary.frame(*run.graph.train.stack()).assign(seen=True)
-    best = answers.merge(seen, how="left").query("seen != True").drop_duplicates("query")
-    show_table(best.drop(columns=["query", "seen"]).assign(held_out=held_out["tail"].array), False)
+    print("\nThe best tails that training did not show, and whether they are held-out facts:")
+    show_table(run.samples(k=2), as_json=False)
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:

@@ -12,8 +12,9 @@ from torch_geometric.utils import scatter
 
 from pyg_relkg.nn.edges import checked_edges
 from pyg_relkg.ops.basic import check_range
-from pyg_relkg.ops.grouped import grouped_matmul
-from pyg_relkg.ops.plan import Plan, Shape, plan_for, table_pattern, table_rows
+from pyg_relkg.ops.dense import DensePlan, suits_dense
+from pyg_relkg.ops.grouped import grouped_matmul, matmul
+from pyg_relkg.ops.plan import Plan, Shape, check_edges, plan_for, table_pattern, table_rows
 
 AGGREGATIONS = ("mean", "add", "sum", "max", "min")
 OptInt = Optional[int]  # noqa: UP045
@@ -150,7 +151,7 @@ class RGCNConv(MessagePassing):
         if self.root is None:
             return out if self.bias is None else out + self.bias.to(dtype)
         if x_dst.is_floating_point():
-            root = x_dst.to(dtype) @ self.root.to(dtype)
+            root = matmul(x_dst.to(dtype), self.root.to(dtype))
         else:
             root = self.root.index_select(0, x_dst).to(dtype)
         root += out
@@ -174,13 +175,17 @@ class RGCNConv(MessagePassing):
             src = x_src.index_select(0, src.long())
         num_sources = self.in_channels_l if featureless else x_src.size(0)
         shape = Shape(num_sources, x_dst.size(0), self.num_relations, featureless)
-        self._plan = plan = plan_for(src, dst, edge_type, shape, self._plan)
+        plan: Plan | DensePlan
+        if suits_dense(shape, src.numel(), self.in_channels_l):
+            plan = DensePlan(src, dst, edge_type, shape)
+        else:
+            self._plan = plan = plan_for(src, dst, edge_type, shape, self._plan)
         return self.propagate(
             plan.edge_index, x=x_src, plan=plan, edge_weight=edge_weight, reduce=reduce
         )
 
     def message_and_aggregate(
-        self, edge_index: EdgeIndex, x: Tensor, plan: Plan, edge_weight: OptTensor, reduce: str
+        self, edge_index: EdgeIndex, x: Tensor, plan: Any, edge_weight: OptTensor, reduce: str
     ) -> Tensor:
         if edge_index is not plan.edge_index:
             raise ValueError("To change the edges, use 'register_propagate_forward_pre_hook'")
@@ -221,9 +226,7 @@ class RGCNConv(MessagePassing):
         edge_weight: OptTensor,
         reduce: str,
     ) -> Tensor:
-        check_range("edge_index", src, x_src.size(0))
-        check_range("edge_index", dst, x_dst.size(0))
-        check_range("edge_type", edge_type, self.num_relations)
+        check_edges(src, dst, edge_type, Shape(len(x_src), len(x_dst), self.num_relations, False))
         src, dst, edge_type = src.long(), dst.long(), edge_type.long()
         transformed = not x_src.is_floating_point()
         if transformed:  # The rows W_r[u] become the sources, so a message is always a vector.
@@ -332,7 +335,7 @@ class RGCNConv(MessagePassing):
     def _matrices(self, dtype: torch.dtype) -> Tensor:
         if self.comp is None:
             return self.weight.to(dtype)
-        mixed = self.comp @ self.weight.flatten(1)
+        mixed = matmul(self.comp, self.weight.flatten(1))
         return mixed.view(self.num_relations, *self.weight.shape[1:]).to(dtype)
 
     def _weight_shape(self, width: int) -> tuple[int, ...]:

@@ -1,28 +1,45 @@
 """Allocation, sorting and dropout, in the forms that are quick on a CPU."""
 
 import math
+import weakref
+from collections import deque
+from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 HUGE_BYTES = 4 << 20
+MAX_SPARE_BYTES = 64 << 20
+_SPARE: deque[np.ndarray] = deque(maxlen=6)
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
-    """Like ``like.new_empty(shape)``, on huge pages where the system offers them.
+    """Like ``like.new_empty(shape)``, in memory that is quick to touch.
 
     Touching a fresh torch buffer faults once every 4 KiB, which costs as much as the matrix
-    product that fills it. NumPy asks for huge pages from 4 MiB up.
+    product that fills it. NumPy asks for huge pages from 4 MiB up, and a few freed
+    buffers are kept for the next call.
     """
     count = math.prod(shape)
     size = count * like.element_size()
     if not like.is_cpu or size < HUGE_BYTES:
         return like.new_empty(shape)
-    buffer = np.empty(size + 64, np.uint8)
-    offset = -buffer.ctypes.data % 64  # BLAS rounds differently at other alignments.
-    flat = torch.frombuffer(buffer, dtype=like.dtype, count=count, offset=offset)
-    return flat.view(shape).detach()
+    buffer = _buffer(size + 64)
+    lent = buffer[-buffer.ctypes.data % 64 :]  # BLAS rounds differently at other alignments.
+    if buffer.size <= MAX_SPARE_BYTES:  # The tensor's storage holds `lent` for as long as it lives.
+        weakref.finalize(lent, _SPARE.append, buffer)
+    return torch.frombuffer(lent, dtype=like.dtype, count=count).view(shape).detach()
+
+
+def _buffer(size: int) -> np.ndarray:
+    with suppress(IndexError):  # There is none, or another thread took the last.
+        for _ in range(len(_SPARE)):
+            if size <= (spare := _SPARE.popleft()).size <= 1.5 * size:
+                return spare
+            _SPARE.append(spare)
+        _SPARE.popleft()  # One goes for each new one, so spares add little to the peak.
+    return np.empty(size + size // 32, np.uint8)
 
 
 def narrow(index: Tensor, bound: int) -> Tensor:

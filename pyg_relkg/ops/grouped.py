@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_relkg.ops.basic import empty, expand_ranges, narrow
+from pyg_relkg.ops.basic import HUGE_BYTES, empty, expand_ranges, narrow
 
 MAX_TILE = 512
 MERGED_WIDTH = 32
@@ -56,6 +56,13 @@ def grouped_matmul(x: Tensor, weight: Tensor, group: Tensor) -> Tensor:
     groups = Groups(group, weight.size(0))
     rows = x.new_zeros(groups.num_rows, x.size(1)).index_copy(0, groups.position, x)
     return groups.matmul(rows, weight).index_select(0, groups.position)
+
+
+def matmul(x: Tensor, weight: Tensor) -> Tensor:
+    """``x @ weight``, with large results and gradients from :func:`empty`."""
+    if not x.is_cpu or len(x) * max(weight.shape[1], x.size(1)) * x.element_size() < HUGE_BYTES:
+        return x @ weight
+    return _Products.apply([x.size(0)], x, weight[None, None])
 
 
 def _merge_blocks(weight: Tensor) -> Tensor:

@@ -65,6 +65,12 @@ class Shape(NamedTuple):
     featureless: bool
 
 
+def check_edges(src: Tensor, dst: Tensor, rel: Tensor, shape: Shape) -> None:
+    check_range("edge_index", src, shape.num_sources)
+    check_range("edge_index", dst, shape.num_targets)
+    check_range("edge_type", rel, shape.num_relations)
+
+
 class Plan:
     """Factors a relational convolution as ``B @ grouped_matmul(A @ x, W)``.
 
@@ -75,9 +81,7 @@ class Plan:
 
     def __init__(self, src: Tensor, dst: Tensor, rel: Tensor, shape: Shape) -> None:
         num_sources, num_targets, num_relations, featureless = self.shape = shape
-        check_range("edge_index", src, num_sources)
-        check_range("edge_index", dst, num_targets)
-        check_range("edge_type", rel, num_relations)
+        check_edges(src, dst, rel, shape)
         self._edges = src.clone(), dst.clone(), rel.clone()
         self._inference = torch.is_inference_mode_enabled()
         src, dst, rel = src.long(), dst.long(), rel.long()

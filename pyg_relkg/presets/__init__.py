@@ -41,8 +41,8 @@ def resolve(
 
     for name in BENCHMARKS:
         preset = read_toml(FOLDER / f"{name}.toml")
-        if preset["sizes"] == [entities, relations, triples]:
-            values |= preset.get(model, {})
+        if preset["sizes"] == [entities, relations, triples] and model in preset:
+            values |= preset["all"] | preset[model]
     if given.get("loss", values["loss"]) != values["loss"]:
         for section in given["loss"], f"{given['loss']}-{head}":
             values |= defaults.get(section, {})

@@ -75,7 +75,7 @@ def test_equals_the_dense_formula(form, fuse, seed, layout):
 
 @pytest.mark.parametrize("width, blocks", [(40, 20), (48, 2), (35, 7), (12, 1)])
 def test_merged_blocks_and_chunked_sums(width, blocks, layout, monkeypatch):
-    for module in basic, sparse:
+    for module in basic, sparse, grouped:
         monkeypatch.setattr(module, "HUGE_BYTES", 1024)
     conv, x, edges = (
         layer(width, width, 5, num_blocks=blocks),
@@ -90,7 +90,7 @@ def test_merged_blocks_and_chunked_sums(width, blocks, layout, monkeypatch):
 @pytest.mark.parametrize(
     "options", [{}, {"root_weight": False, "bias": False}, {"flow": "target_to_source"}]
 )
-def test_equals_pyg_with_its_weights(form, aggr, options):
+def test_equals_pyg_with_its_weights(form, aggr, options, layout):
     theirs = layer(4, 6, 5, cls=pyg.RGCNConv, aggr=aggr, **form, **options)
     ours = layer(4, 6, 5, aggr=aggr, **form, **options)
     ours.load_state_dict(theirs.state_dict())
@@ -113,7 +113,7 @@ def test_same_seed_gives_pygs_weights(form):
 
 @forms
 @aggrs
-def test_bipartite(form, aggr):
+def test_bipartite(form, aggr, layout):
     ours, theirs = (layer((4, 3), 6, 5, cls=c, aggr=aggr, **form) for c in (RGCNConv, pyg.RGCNConv))
     ours.load_state_dict(theirs.state_dict())
     x, edges = (features(9, 4), features(5, 3)), graph(9, 5)
@@ -161,6 +161,7 @@ def test_featureless_bases_build_no_table_of_all_relations(fuse):
 @aggrs
 def test_kernel_count_on_accelerators_ignores_relations(form, aggr, monkeypatch):
     monkeypatch.setattr(grouped, "use_tiles", lambda device: True)
+    monkeypatch.setattr("pyg_relkg.ops.dense.MAX_MESSAGE_ELEMENTS", 0)
     calls = []
     for relations in 4, 400:
         conv, edges = RGCNConv(4, 4, relations, aggr=aggr, **form), graph(50, 50, 2000, relations)
@@ -183,7 +184,7 @@ def test_no_edges(form, aggr, nodes, layout):
 
 @forms
 @pytest.mark.parametrize("fuse", [True, False])
-def test_edge_weight_and_own_normalisation(form, fuse):
+def test_edge_weight_and_own_normalisation(form, fuse, layout):
     conv, x, edges, weight = layer(4, 6, 5, **form), features(9, 4), graph(), features(60)
     conv.fuse = fuse
     assert_same(conv(x, *edges, weight), dense(conv, x, *edges, weight), [x, weight, conv.weight])
@@ -227,7 +228,7 @@ def test_dtype_follows_the_input(form, aggr, layout):
 
 @pytest.mark.parametrize("fuse", [True, False])
 @pytest.mark.parametrize("bad", [-1, 5])
-def test_ids_out_of_range(fuse, bad):
+def test_ids_out_of_range(fuse, bad, layout):
     conv, (edge_index, edge_type) = RGCNConv(4, 6, 5), graph(5, 5)
     conv.fuse = fuse
     with pytest.raises(ValueError, match=rf"'edge_type' in the range \[0, 4\] \(got {bad}\)"):
@@ -283,7 +284,7 @@ def test_edge_index_class_and_sorted_edges():
     assert_close(conv(x, wrapped, edge_type[order]), dense(conv, x, edge_index, edge_type))
 
 
-def test_two_graphs_before_backward_and_edits_in_place():
+def test_two_graphs_before_backward_and_edits_in_place(layout):
     conv, x, first, second = layer(4, 6, 5), features(9, 4), graph(), graph()
     ours, expected = (
         conv(x, *first) * conv(x, *second),
@@ -294,7 +295,8 @@ def test_two_graphs_before_backward_and_edits_in_place():
     assert_close(conv(x, *second), dense(conv, x, *second))
 
 
-def test_layers_share_a_plan_that_is_never_saved():
+def test_layers_share_a_plan_that_is_never_saved(monkeypatch):
+    monkeypatch.setattr("pyg_relkg.ops.dense.MAX_MESSAGE_ELEMENTS", 0)
     model, x, edges = RGCN(4, 4, 2, 5), torch.randn(9, 4), graph()
     with torch.inference_mode():
         expected = model(x, *edges)
@@ -472,3 +474,14 @@ def test_the_stack_checks_edges_before_it_drops_them():
     edge_index, edge_type = graph()
     with pytest.raises(ValueError, match="edge_type"):
         RGCN(4, 4, 2, 5, edge_dropout=0.1)(torch.randn(9, 4), edge_index, edge_type[:20])
+
+
+def test_a_buffer_is_reused_only_after_its_last_view_is_gone():
+    basic._SPARE.clear()
+    like, size = torch.empty(0), basic.HUGE_BYTES
+    view = basic.empty(like, size).fill_(1)[:5].numpy()
+    address = view.ctypes.data
+    other = basic.empty(like, size).fill_(2)
+    assert other.data_ptr() != address and view.tolist() == [1] * 5
+    del view
+    assert basic.empty(like, size).data_ptr() == address

@@ -1,0 +1,226 @@
+"""Writes the results into the tables of docs/benchmarks.md and the README, and draws the plot.
+
+A table stands between `<!-- name -->` and `<!-- end -->`, where `name` is a function below.
+"""
+
+import re
+import statistics
+from pathlib import Path
+
+from common import saved
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
+DATA = {"fb15k-237": "FB15k-237", "wn18rr": "WN18RR"}
+LIBRARIES = {"ours": "pyg_relkg", "pykeen": "PyKEEN", "pyg": "PyG"}
+# The sources are in docs/benchmarks.md.
+PUBLISHED = {
+    "rgcn-distmult": (".324", ".402"),
+    "transe": (".327", ".233"),
+    "transr": ("Hits@10 .511", "Hits@10 .519"),
+    "distmult": (".343", ".452"),
+    "complex": (".348", ".475"),
+    "rotate": (".333", ".478"),
+    "rescal": (".356", ".467"),
+}
+
+
+def table(header, rows):
+    lines = [header.split(";"), ["---"] * (header.count(";") + 1), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def share(value):
+    return f"{value:.3f}".removeprefix("0")
+
+
+def runs(data, model):
+    """A preset's results, for each seed."""
+    return [r for key, r in saved("accuracy").items() if re.fullmatch(rf"{data} {model} \d+", key)]
+
+
+def mean(rows, *keys):
+    for key in keys:
+        rows = [row[key] for row in rows]
+    return statistics.mean(rows)
+
+
+def headlines():
+    rows = []
+    for model in "rgcn-distmult", "complex":
+        found = [runs(data, model) for data in DATA]
+        cells = (f"{share(mean(r, 'test', 'mrr'))} in {mean(r, 'seconds'):.0f} s" for r in found)
+        rows.append(
+            [f"`{model}`", *(f"{c} ({p})" for c, p in zip(cells, PUBLISHED[model], strict=True))]
+        )
+    layer = saved("layers")["FB15k-237, d=100, full"]
+    time, memory = (layer["RGCNConv"][key] / layer["ours"][key] for key in ("seconds", "gb"))
+    return (
+        f"One layer on FB15k-237, forward and backward, is **{time:.0f} times as fast** as PyG's, "
+        f"in 1/{memory:.0f} of the memory.\n\n"
+        + table("Filtered test MRR (published);FB15k-237;WN18RR", rows)
+    )
+
+
+def presets():
+    rows = []
+    for column, (data, name) in enumerate(DATA.items()):
+        for model, published in PUBLISHED.items():
+            found = runs(data, model)
+            mrrs = [row["test"]["mrr"] for row in found]
+            spread = f" ({min(mrrs):.4f} to {max(mrrs):.4f}, {len(mrrs)} seeds)" * (len(mrrs) > 1)
+            hits = (share(mean(found, "test", key)) for key in ("hits@1", "hits@10"))
+            cost = f"{mean(found, 'seconds'):.0f}", f"{mean(found, 'gb'):.1f}"
+            mrr = share(statistics.mean(mrrs)) + spread.replace("0.", ".")
+            rows.append([name, f"`{model}`", mrr, *hits, published[column], *cost])
+    return table("Data;Model;MRR;Hits@1;Hits@10;Published;Seconds;GB", rows)
+
+
+def defaults():
+    rows = [
+        [
+            *key.split()[:2],
+            *(share(r["test"][k]) for k in ("mrr", "hits@10")),
+            f"{r['seconds']:.0f}",
+        ]
+        for key, r in saved("accuracy").items()
+        if key.split()[0] not in DATA
+    ]
+    return table("Data;Model;MRR;Hits@10;Seconds", rows)
+
+
+def variants():
+    rows = []
+    for key, r in saved("accuracy").items():
+        _, model, _, *options = key.split()
+        if options:
+            scores = (share(r[split]["mrr"]) for split in ("val", "test"))
+            name = f"`--model {model} {' '.join(options)}`"
+            rows.append([name, f"{r['parameters'] / 1e6:.2f}", f"{r['seconds']:.0f}", *scores])
+    return table("Options;Million parameters;Seconds;Validation MRR;Test MRR", rows)
+
+
+def equal_time():
+    rows = []
+    for data, name in DATA.items():
+        curves = [runs(data, model)[0]["curve"] for model in ("rgcn-distmult", "distmult")]
+        for limit in sorted(curve[-1][0] for curve in curves):
+            best = (max(mrr for time, mrr in curve if time <= limit) for curve in curves)
+            rows.append([name, f"{limit:.0f}", *map(share, best)])
+    return table("Data;Seconds;`rgcn-distmult`;`distmult`", rows)
+
+
+def peers():
+    found = saved("peers")
+    rows = []
+    for name, label in LIBRARIES.items():
+        best = max(mrr for _, mrr in found[name]["curve"])
+        level = next((f"{t:.0f}" for t, mrr in found["ours"]["curve"] if mrr >= best), "never")
+        cells = share(best), share(found[name]["test"]["mrr"]), "" if name == "ours" else level
+        rows.append([label, f"{found[name]['seconds']:.0f}", *cells])
+    return table(
+        "Library;Seconds;Validation MRR;Test MRR;Seconds until ours validates as well", rows
+    )
+
+
+def step():
+    rows = [
+        [
+            f"`{model}`",
+            f"{r['triples']:,}",
+            f"{1e3 * r['seconds']:.0f}",
+            f"{r['products'] / r['seconds']:.0%}",
+        ]
+        for model, r in saved("step").items()
+    ]
+    return table("Model;Triples;Milliseconds;In matrix products", rows)
+
+
+def layers():
+    rows = []
+    for case, row in saved("layers").items():
+        ours, cells = row["ours"], []
+        for peer in row["RGCNConv"], row["FastRGCNConv"]:
+            cell = "out of memory"
+            if peer:
+                cell = f"{peer['seconds'] / ours['seconds']:.1f}x time"
+                cell += f", {peer['gb'] / ours['gb']:.1f}x memory" if peer["gb"] > 0.1 else ""
+            cells.append(cell)
+        bare = f"{ours['seconds'] / ours['products']:.1f}x" if "products" in ours else ""
+        errors = [peer["difference"] for peer in (row["RGCNConv"], row["FastRGCNConv"]) if peer]
+        cost = f"{1e3 * ours['seconds']:.1f}", f"{ours['gb']:.2f}"
+        rows.append([case, *cost, bare, *cells, f"{max(errors):.0e}" if errors else ""])
+    return table(
+        "Case;ms;GB;Over bare products;PyG's `RGCNConv`;PyG's `FastRGCNConv`;Difference", rows
+    )
+
+
+def scaling():
+    rows = [
+        [case, *(f"{r['2000000'][key] / r['200000'][key]:.1f}x" for key in ("seconds", "gb"))]
+        for case, r in saved("scaling").items()
+    ]
+    return table("Graph;Time;Memory", rows)
+
+
+def ranking():
+    row = saved("ranking")["FB15k-237"]
+    ours = row["ours"]
+    ratios = (f"{row[peer]['per_query'] / ours['per_query']:.0f}x" for peer in ("pykeen", "pyg"))
+    cells = f"{ours['seconds']:.1f}", f"{ours['process_gb']:.2f}", *ratios
+    return table("Seconds;GB, whole process;PyKEEN's time per query;PyG's time per query", [cells])
+
+
+def reading():
+    rows = []
+    for count, row in saved("reading").items():
+        ours = row["ours"]
+        ratio = f"{ours['seconds'] / row['pandas']['seconds']:.1f}x"
+        rows.append([count, f"{ours['seconds']:.2f}", ratio, f"{ours['process_gb']:.2f}"])
+    return table("Triples;Seconds;Over `read_csv`;GB, whole process", rows)
+
+
+def classification():
+    rows = [
+        [way, f"{r['mean']:.1f} ± {r['deviation']:.1f}", f"{r['seconds']:.1f}"]
+        for way, r in saved("classification").items()
+    ]
+    return table("Data and model;Accuracy, %;Seconds a run", rows)
+
+
+def patterns():
+    found = saved("patterns")
+    names = [name for name in next(iter(found.values())) if name != "machine"]
+    rows = [[f"`{head}`", *(f"{r[name]:.2f}" for name in names)] for head, r in found.items()]
+    return table(";".join(["Head", *names]), rows)
+
+
+def filled(text):
+    def block(match):
+        return f"<!-- {match[1]} -->\n{globals()[match[1]]()}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
+
+
+def plot():
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "fixed"}
+    figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+    for axes, (data, name) in zip(panels, DATA.items(), strict=True):
+        for model in PUBLISHED:
+            axes.plot(*zip(*runs(data, model)[0]["curve"], strict=True), ".-", label=model)
+        axes.set(title=name, xlabel="seconds on two cores", xscale="log")
+        axes.set_xticks([10, 30, 100, 300], [10, 30, 100, 300])
+        axes.spines[["top", "right"]].set_visible(False)
+    for name, line in ("pykeen", "--"), ("pyg", ":"):
+        curve = zip(*saved("peers")[name]["curve"], strict=True)
+        panels[0].plot(*curve, f"k.{line}", label=f"{LIBRARIES[name]}'s ComplEx")
+    panels[0].set_ylabel("validation MRR")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right", frameon=False)
+    figure.savefig(ROOT / "docs/mrr.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page.read_text()))
+    plot()

@@ -38,7 +38,7 @@ def pykeen(ids, nodes, relations):
     model = ComplEx(
         triples_factory=KGInfo(nodes, relations, False), embedding_dim=100, random_seed=0
     )
-    sample, known = ids[0].T[::10].contiguous(), ids[1].T.contiguous()
+    sample, known = ids[0].T[::25].contiguous(), ids[1].T.contiguous()
     options = {"use_tqdm": False, "additional_filter_triples": [known]}
     times = [
         measure(lambda _, n=size: RankBasedEvaluator().evaluate(model, sample, n, **options), 0, 1)

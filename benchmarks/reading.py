@@ -22,16 +22,24 @@ def write(path, count):
     pd.DataFrame(columns).to_csv(path, index=False)
 
 
+def numbered(path):
+    """The least that pandas needs to turn the names into ids."""
+    frame = pd.read_csv(path)
+    return pd.concat([frame["head"], frame["tail"]]).factorize(), frame["relation"].factorize()
+
+
 def read(function, path):
     warnings.simplefilter("ignore")
-    return measure(lambda _: function(path), 0, 2) | {"process_gb": resident("VmHWM")}
+    return measure(lambda _: function(path), 0, 1) | {"process_gb": resident("VmHWM")}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for count in 500_000, 5_000_000:
             write(path := Path(folder, "facts.csv"), count)
-            readers = {"ours": read_triples, "pandas": pd.read_csv}
+            readers = {"ours": read_triples, "pandas": pd.read_csv, "numbered": numbered}
             save(
-                "reading", f"{count:,}", {k: in_process(read, f, path) for k, f in readers.items()}
+                "reading",
+                f"{count:,}; pandas {pd.__version__}",
+                {k: in_process(read, f, path) for k, f in readers.items()},
             )

@@ -176,9 +176,13 @@ def reading():
     rows = []
     for count, row in saved("reading").items():
         ours = row["ours"]
-        ratio = f"{ours['seconds'] / row['pandas']['seconds']:.1f}x"
-        rows.append([count, f"{ours['seconds']:.2f}", ratio, f"{ours['process_gb']:.2f}"])
-    return table("Triples;Seconds;Over `read_csv`;GB, whole process", rows)
+        ratios = (
+            f"{ours['seconds'] / row[peer]['seconds']:.1f}x" for peer in ("pandas", "numbered")
+        )
+        rows.append([count, f"{ours['seconds']:.2f}", *ratios, f"{ours['process_gb']:.2f}"])
+    return table(
+        "Triples;Seconds;Over `read_csv`;Over `read_csv` and `factorize`;GB, whole process", rows
+    )
 
 
 def classification():

@@ -82,19 +82,26 @@ def _rank_among_all(
     types: TypeConstraint | None,
 ) -> Tensor:
     ranks = torch.empty(len(queries), dtype=torch.float64)
+    if len(queries) == 0:
+        return ranks
     # Sorted, a batch has few relations, and scores a repeated query once.
-    order = queries.keys(num_nodes).argsort()
-    for rows in order.split(batch_rows(num_nodes)) if len(queries) else ():
-        batch = queries[rows]
-        key, repeat = (batch.rel * num_nodes + batch.head).unique_consecutive(return_inverse=True)
+    keys, order = queries.keys(num_nodes).sort()
+    keys, repeat = (keys // num_nodes).unique_consecutive(return_inverse=True)
+    step = batch_rows(num_nodes)
+    sizes = (repeat // step).bincount().tolist()
+    for key, places, repeats in zip(
+        keys.split(step), order.split(sizes), repeat.split(sizes), strict=False
+    ):
         scores = _checked(scorer(key % num_nodes, key // num_nodes), key.numel(), num_nodes)
-        rank = average_rank(
-            scores.index_select(0, repeat),
-            batch.tail,
-            None if known is None else known.answers(batch.head, batch.rel),
-            None if types is None else types.allowed(batch.head, batch.rel),
-        )
-        ranks[rows.cpu()] = rank.cpu().double()
+        for rows, own in zip(places.split(step), repeats.split(step), strict=True):
+            batch = queries[rows]
+            rank = average_rank(
+                scores.index_select(0, own % step),
+                batch.tail,
+                None if known is None else known.answers(batch.head, batch.rel),
+                None if types is None else types.allowed(batch.head, batch.rel),
+            )
+            ranks[rows.cpu()] = rank.cpu().double()
     return ranks
 
 

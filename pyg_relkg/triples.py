@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyg_relkg.ops.basic import check_range, expand_ranges
+from pyg_relkg.ops.basic import check_range, expand_ranges, sorted_distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Triples:
 
     def unique(self, num_nodes: int) -> "Triples":
         """Each triple once, sorted."""
-        keys = self.keys(num_nodes).sort(stable=True).values.unique_consecutive()
+        keys = sorted_distinct(self.keys(num_nodes))
         query = keys // num_nodes
         return Triples(query % num_nodes, query // num_nodes, keys % num_nodes)
 
@@ -89,7 +89,7 @@ class TripleIndex:
 
     def __init__(self, triples: Triples, num_nodes: int) -> None:
         self.num_nodes = num_nodes
-        self.keys = triples.keys(num_nodes).sort(stable=True).values.unique_consecutive()
+        self.keys = sorted_distinct(triples.keys(num_nodes))
 
     def contains(self, triples: Triples) -> Tensor:
         keys = triples.keys(self.num_nodes)

@@ -93,7 +93,12 @@ class KnowledgeGraph:
         """Each triple once, in the last split that has or implies it, and sorted."""
         size = self.num_nodes
         train, val, test = (self.split(name).unique(size) for name in SPLITS)
-        if repeats := len(self.facts) - len(train) - len(val) - len(test):
+        if (
+            repeats := sum(map(len, (self.train, self.val, self.test)))
+            - len(train)
+            - len(val)
+            - len(test)
+        ):
             warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=2)
         supervision = None
         if self.is_split:

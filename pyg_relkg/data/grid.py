@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pyarrow import ArrowInvalid
+from pyarrow import ArrowInvalid, large_string
 
 TEXT = pd.StringDtype("pyarrow")
 SEPARATORS = "\t,;|"
@@ -101,11 +101,8 @@ class Grid:
                     f"{self.source}: the {role} column holds floats or bytes, but names are text. "
                     "Read it as text, for example with dtype=str"
                 )
-            if (
-                self.unit == "line"
-                and (broken := frame[role].str.contains("\n", regex=False)).any()
-            ):
-                line = first_true(broken)
+            if self.unit == "line" and _has_line_ends(frame[role]):
+                line = first_true(frame[role].str.contains("\n", regex=False))
                 raise self.error(line, f"a quote is not closed on this line: {self.shown(line)}")
         return frame
 
@@ -193,19 +190,17 @@ def _parse(text: io.TextIOWrapper, source: str, fields: int, sep: str | None) ->
         raise ValueError(f"{source} has more than {MAX_COLUMNS:,} columns")
     text.seek(0)
     try:
-        chunks = pd.read_csv(  # type: ignore[call-overload]
+        cells = pd.read_csv(  # type: ignore[call-overload]
             text,
             sep=sep,
             names=range(width + 1),  # The spare column shows a row that is too long.
             index_col=False,
-            dtype=TEXT,
+            dtype=pd.ArrowDtype(large_string()),  # Unlike TEXT, this makes no Python strings.
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
             quoting=quoting,
-            chunksize=1 << 18,
         )
-        cells = pd.concat(chunks, ignore_index=True).fillna("")
     except pd.errors.ParserError as error:
         problem = str(error).split("C error: ")[-1].strip()
         if found := re.search(r"EOF inside string starting at row (\d+)", problem):
@@ -213,6 +208,7 @@ def _parse(text: io.TextIOWrapper, source: str, fields: int, sep: str | None) ->
         if found := re.search(r"in line (\d+), saw (\d+)", problem):
             raise ValueError(f"{source}, line {found[1]}: too many fields ({found[2]})") from None
         raise ValueError(f"{source}: {problem}") from None
+    cells = cells.astype(TEXT).fillna("")
     cells.index = pd.Index(_line_numbers(cells))
     if (len(cells) and cells.index[-1] > len(cells)) or cells.iloc[-1].str.contains("\n").any():
         _note_swallowed_rows(cells, sep, width, source)
@@ -247,10 +243,18 @@ def _separator(sample: list[str], source: str, fields: int) -> str:
     return best
 
 
+def _has_line_ends(column: pd.Series) -> bool:
+    """One scan of a column's joined text is ten times as quick as a test of each cell."""
+    chunks = column.array.__arrow_array__().chunks  # type: ignore[attr-defined]
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks)
+    # A buffer may also hold cells that were cut off.
+    return any((text == ord("\n")).any() for text in texts) and column.str.contains("\n").any()
+
+
 def _line_numbers(cells: pd.DataFrame) -> np.ndarray:
     spans = np.ones(len(cells), dtype=np.int64)
     for _, column in cells.items():
-        if column.str.contains("\n", regex=False).any():
+        if _has_line_ends(column):
             spans += column.str.count("\n").to_numpy(np.int64)
     return spans.cumsum() - spans + 1
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage
 
-from pyg_relkg.data.graph import KnowledgeGraph
-from pyg_relkg.ops.basic import check_range
+from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
+from pyg_relkg.ops.basic import check_range, sorted_distinct
 from pyg_relkg.text import clean
 from pyg_relkg.triples import Triples
 
@@ -75,24 +75,23 @@ def to_hetero_data(graph: KnowledgeGraph, seen: Triples, labelled: Triples | Non
             data[key].x = graph.features[name]
 
     def store_key(triples: Triples) -> Tensor:
-        return Triples(
-            graph.node_type[triples.head], triples.rel, graph.node_type[triples.tail]
-        ).keys(len(types))
+        if len(types) == 1:
+            return triples.rel
+        src, dst = graph.node_type[triples.head], graph.node_type[triples.tail]
+        return Triples(src, triples.rel, dst).keys(len(types))
 
-    stores = store_key(graph.facts).unique()
-    starts = torch.tensor(list(graph.starts.values()))
+    stores = sorted_distinct(torch.cat([store_key(graph.split(name)) for name in SPLITS]))
+    starts = list(graph.starts.values())
     for attribute, triples in ("edge_index", seen), ("edge_label_index", labelled):
         if triples is None:
             continue
-        store, order = torch.searchsorted(stores, store_key(triples)).sort(stable=True)
-        edges = triples.edge_index[:, order]
-        parts = (edges - starts[graph.node_type[edges]]).split(
-            store.bincount(minlength=len(stores)).tolist(), dim=1
-        )
+        store, order = store_key(triples).sort(stable=True)
+        parts = order.tensor_split(torch.searchsorted(store, stores[1:]))
         for code, part in zip(stores.tolist(), parts, strict=True):
             rel, pair = divmod(code, len(types) ** 2)
             src, dst = divmod(pair, len(types))
-            data[types[src], relations[rel], types[dst]][attribute] = part.contiguous()
+            ends = triples.head[part] - starts[src], triples.tail[part] - starts[dst]
+            data[types[src], relations[rel], types[dst]][attribute] = torch.stack(ends)
     return data
 
 

@@ -134,7 +134,8 @@ def from_frames(frames: Sequence[pd.DataFrame | None]) -> KnowledgeGraph:
         raise ValueError("Expected type columns in all splits or in none")
 
     def numbered(*roles: str) -> tuple[Tensor, np.ndarray]:
-        codes, names = pd.concat([frame[role] for role in roles for frame in given]).factorize()
+        column = pd.concat([frame[role] for role in roles for frame in given], ignore_index=True)
+        codes, names = column.factorize()
         merged, names = _normalized(pd.Series(names, dtype=TEXT)).factorize(sort=True)
         return torch.from_numpy(merged[codes]), np.asarray(names, dtype=object)
 

@@ -47,6 +47,12 @@ def narrow(index: Tensor, bound: int) -> Tensor:
     return index.int() if bound < 2**31 else index.long()
 
 
+def sorted_distinct(keys: Tensor) -> Tensor:
+    """``keys.unique()``. NumPy sorts bare values several times as fast as torch."""
+    keys = torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
+    return keys.unique_consecutive()
+
+
 def pointers(index: Tensor, size: int) -> Tensor:
     """Where each value in ``range(size)`` starts in the sorted ``index``, and the end."""
     ptr = index.new_zeros(size + 1)

@@ -34,6 +34,8 @@ def resolve(
     # Sparse graphs overfit sooner: the penalty is given for 20 triples an entity.
     density = min(60.0, max(2.0, triples / entities))
     values["penalty_weight"] = float(f"{values['penalty_weight'] * (20 / density) ** 0.7:.2g}")
+    while values["hidden_channels"] >= 128 and entities * values["hidden_channels"] > 2**24:
+        values["hidden_channels"] //= 2
     batches = values.pop("batches")
     values["batch_size"] = min(values["batch_size"], max(16, triples // batches), -(-triples // 4))
     steps = math.ceil(triples / given.get("batch_size", values["batch_size"]))

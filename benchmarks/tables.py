@@ -67,7 +67,8 @@ def presets():
     rows = []
     for column, (data, name) in enumerate(DATA.items()):
         for model, published in PUBLISHED.items():
-            found = runs(data, model)
+            if not (found := runs(data, model)):
+                continue
             mrrs = [row["test"]["mrr"] for row in found]
             spread = f" ({min(mrrs):.4f} to {max(mrrs):.4f}, {len(mrrs)} seeds)" * (len(mrrs) > 1)
             hits = (share(mean(found, "test", key)) for key in ("hits@1", "hits@10"))
@@ -211,14 +212,16 @@ def plot():
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "fixed"}
     figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
     for axes, (data, name) in zip(panels, DATA.items(), strict=True):
-        for model in PUBLISHED:
-            axes.plot(*zip(*runs(data, model)[0]["curve"], strict=True), ".-", label=model)
+        for colour, model in enumerate(PUBLISHED):
+            for run in runs(data, model)[:1]:
+                axes.plot(*zip(*run["curve"], strict=True), f"C{colour}.-", label=model)
         axes.set(title=name, xlabel="seconds on two cores", xscale="log")
         axes.set_xticks([10, 30, 100, 300], [10, 30, 100, 300])
         axes.spines[["top", "right"]].set_visible(False)
     for name, line in ("pykeen", "--"), ("pyg", ":"):
-        curve = zip(*saved("peers")[name]["curve"], strict=True)
-        panels[0].plot(*curve, f"k.{line}", label=f"{LIBRARIES[name]}'s ComplEx")
+        if run := saved("peers").get(name):
+            curve = zip(*run["curve"], strict=True)
+            panels[0].plot(*curve, f"k.{line}", label=f"{LIBRARIES[name]}'s ComplEx")
     panels[0].set_ylabel("validation MRR")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right", frameon=False)
     figure.savefig(ROOT / "docs/mrr.svg", metadata={"Date": None})

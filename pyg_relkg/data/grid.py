@@ -245,10 +245,10 @@ def _separator(sample: list[str], source: str, fields: int) -> str:
 
 def _has_line_ends(column: pd.Series) -> bool:
     """One scan of a column's joined text is ten times as quick as a test of each cell."""
-    chunks = column.array.__arrow_array__().chunks  # type: ignore[attr-defined]
+    chunks = column.array.__arrow_array__().chunks
     texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks)
-    # A buffer may also hold cells that were cut off.
-    return any((text == ord("\n")).any() for text in texts) and column.str.contains("\n").any()
+    suspect = any((text == ord("\n")).any() for text in texts)  # Or in a cell that was cut off.
+    return suspect and bool(column.str.contains("\n").any())
 
 
 def _line_numbers(cells: pd.DataFrame) -> np.ndarray:

@@ -65,6 +65,9 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     relkg.train(SMALL, "transe", tmp_path, overwrite=True, **OPTIONS)
     assert relkg.load(tmp_path).settings.model == "transe"
     assert (tmp_path / "notes.txt").read_text() == "mine"
+    (tmp_path / "run.json").write_text("")  # A damaged run can be replaced.
+    relkg.train(SMALL, out=tmp_path, overwrite=True, **OPTIONS)
+    (tmp_path / "graph.safetensors").unlink()
     (tmp_path / "run.json").write_text('{"someone": "else"}')
     with pytest.raises(FileExistsError, match="not a run"):
         relkg.train(SMALL, out=tmp_path, overwrite=True)

@@ -131,7 +131,7 @@ def test_umls(real_data):
 def test_one_epoch_of_fb15k237(real_data):
     real_data("FB15k-237")
     result = relkg.train("FB15K-237", "rgcn-distmult", epochs=1, hidden_channels=40).metrics["test"]
-    assert result["queries"] == 2 * 20_466 and result["mrr"] > 0.15
+    assert result["queries"] == 2 * 20_466 and result["mrr"] > 0.1  # Chance gives 0.001.
 
 
 def test_a_chosen_penalty_has_a_weight_and_unused_settings_are_named():

@@ -88,6 +88,7 @@ class LinkSettings(Settings):
 
     loss: str = setting("softmax", "the loss", choices=("softmax", "bce", "margin"))
     negatives: int = setting(256, "negatives drawn for a query; 0 is all entities (softmax only)")
+    rival_anchor: bool = setting(True, "a query's own entity is always a negative (softmax only)")
     margin: float = setting(1.0, "of the margin loss; with bce, added to minus a distance")
     adversarial: float = setting(0.0, "temperature of self-adversarial weights (bce only)")
     penalty: str = setting("n3", "the penalty on embeddings", choices=("n3", "l2", "dura"))

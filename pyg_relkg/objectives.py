@@ -22,6 +22,7 @@ class LinkLoss:
 
     loss: str = "softmax"
     negatives: int = 256
+    rival_anchor: bool = True
     margin: float = 1.0
     adversarial: float = 0.0
     penalty: str = "n3"
@@ -157,7 +158,8 @@ class LinkObjective:
         factors = head.factors(query, candidates, part.rel)
         left, right = factors or (head.compare(query, candidates, part.rel), None)
         euclidean = factors is not None and head.p_norm is not None
-        answers, rival = (part.row, part.column), (part.anchor_column, itself)
+        answers = part.row, part.column
+        rival = (part.anchor_column, itself) if self.terms.rival_anchor else None
         mean = shared_softmax_loss(left, right, answers, part.log_weight, allowed, euclidean, rival)
         return len(part.row) * mean
 

@@ -59,17 +59,19 @@ def test_each_entity_weighs_one_on_average(counts, monkeypatch):
 
 
 @test_heads.heads
-@pytest.mark.parametrize("negatives", [0, 3])
-def test_softmax_is_cross_entropy_in_both_directions(name, negatives, monkeypatch):
+@pytest.mark.parametrize("negatives, anchor", [(0, True), (3, True), (3, False)])
+def test_softmax_is_cross_entropy_in_both_directions(name, negatives, anchor, monkeypatch):
     monkeypatch.setattr(sampling, "SLICE_SIZE", 7)
     head, triples = test_heads.make(name), random_triples(30, 11, 3).unique(11)
-    objective = LinkObjective(LinkPredictor(head), triples, LinkLoss(negatives=negatives), 30)
+    chosen = LinkLoss(negatives=negatives, rival_anchor=anchor)
+    objective = LinkObjective(LinkPredictor(head), triples, chosen, 30)
     slices, terms = objective.shared(batch := torch.arange(2 * len(triples))), []
     objective.shared = lambda _: slices
     for part in slices:
         weight = torch.full((len(part.rel), 11), float(not negatives)).double()
         weight[:, part.candidates] = part.log_weight.exp().double()
-        weight[range(len(part.rel)), part.anchor] = 1
+        if anchor:
+            weight[range(len(part.rel)), part.anchor] = 1
         weight[part.row, answer := part.candidates[part.column]] = 1
         logits = head.score(part.anchor, part.rel) + weight.log()
         terms.append(F.cross_entropy(logits[part.row], answer, reduction="none"))

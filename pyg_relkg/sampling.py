@@ -103,11 +103,10 @@ class SharedSampler:
         missed = (1 - len(batch) / total) ** (high - low) * (1 - chance[kind])
         log_weight = -torch.log1p(-missed)
 
-        rows, columns = owner[is_first].bincount(), home.bincount()
-        first_column, anchor_key = (
-            columns.cumsum(0) - columns,
-            owner[is_first] * num_nodes + distinct.head,
-        )
+        row_owner = owner[is_first]
+        rows, columns = row_owner.bincount(), home.bincount()
+        first_column = columns.cumsum(0) - columns
+        anchor_key = row_owner * num_nodes + distinct.head
         found = torch.searchsorted(keys, anchor_key).clamp_(max=len(keys) - 1)
         anchor = (found - first_column[home[found]]).where(keys[found] == anchor_key, -1)
         row = row - (rows.cumsum(0) - rows)[owner]

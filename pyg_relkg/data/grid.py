@@ -211,7 +211,7 @@ def _parse(text: io.TextIOWrapper, source: str, fields: int, sep: str | None) ->
     cells = cells.astype(TEXT).fillna("")
     cells.index = pd.Index(_line_numbers(cells))
     if (len(cells) and cells.index[-1] > len(cells)) or cells.iloc[-1].str.contains("\n").any():
-        _note_swallowed_rows(cells, sep, width, source)
+        _refuse_swallowed_rows(cells, sep, width, source)
     cells[0] = cells[0].str.removeprefix("\ufeff")  # Files that were joined have several.
     return _trimmed(cells if quoted else cells.apply(_unescaped), source)
 
@@ -259,7 +259,7 @@ def _line_numbers(cells: pd.DataFrame) -> np.ndarray:
     return spans.cumsum() - spans + 1
 
 
-def _note_swallowed_rows(cells: pd.DataFrame, sep: str, width: int, source: str) -> None:
+def _refuse_swallowed_rows(cells: pd.DataFrame, sep: str, width: int, source: str) -> None:
     like_a_row = f"\\n([^\\n]*{re.escape(sep)}){{{width - 1}}}"
     for _, column in cells.items():
         if (suspect := column.str.count(like_a_row) > 0).any():

@@ -309,10 +309,8 @@ class RGCNConv(MessagePassing):
                 "'aggregate' or 'update', or whose 'message' looks at all of a target's edges"
             )
         check_range("edge_type", edge_type, self.num_relations)
-        step, featureless = (
-            1 if self.flow == "source_to_target" else -1,
-            not x_src.is_floating_point(),
-        )
+        step = 1 if self.flow == "source_to_target" else -1
+        featureless = not x_src.is_floating_point()
         edges, size = torch.stack([src, dst][::step]).long(), (len(x_src), len(x_dst))[::step]
         out = self.weight.new_zeros(len(x_dst), self.out_channels)
         for rel, matrix in enumerate(self._matrices(out.dtype if featureless else x_src.dtype)):
@@ -358,8 +356,8 @@ class RGCNConv(MessagePassing):
             _materialize(self.root, (_width(x_dst), self.out_channels))
         if x_dst is None and x_src is not None:
             raise ValueError("Expected target features or ids as the second item of 'x' (got None)")
-        x_dst = self._checked(x_src, self.in_channels_l) if x_dst is None else x_dst
         x_src = self._checked(x_src, self.in_channels_l)
+        x_dst = x_src if x_dst is None else x_dst
         if self.num_blocks is not None and not x_src.is_floating_point():
             raise ValueError("'num_blocks' needs node features; use 'num_bases' without them")
         if self.root is None:

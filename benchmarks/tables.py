@@ -1,4 +1,4 @@
-"""Writes the results into the tables of docs/benchmarks.md and the README, and draws the plot.
+"""Writes the results into the tables of the docs and the README, and draws the plot.
 
 A table stands between `<!-- name -->` and `<!-- end -->`, where `name` is a function below.
 """
@@ -11,7 +11,7 @@ from common import saved
 from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[1]
-PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
+PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md", ROOT / "docs/scale.md"
 DATA = {"fb15k-237": "FB15k-237", "wn18rr": "WN18RR"}
 LIBRARIES = {"ours": "pyg_relkg", "pykeen": "PyKEEN", "pyg": "PyG"}
 # The sources are in docs/benchmarks.md.
@@ -95,7 +95,7 @@ def variants():
     rows = []
     for key, r in saved("accuracy").items():
         _, model, _, *options = key.split()
-        if options:
+        if options and "--num-neighbors" not in options:
             scores = (share(r[split]["mrr"]) for split in ("val", "test"))
             name = f"`--model {model} {' '.join(options)}`"
             rows.append([name, f"{r['parameters'] / 1e6:.2f}", f"{r['seconds']:.0f}", *scores])
@@ -136,6 +136,40 @@ def step():
         for model, r in saved("step").items()
     ]
     return table("Model;Triples;Milliseconds;In matrix products", rows)
+
+
+def scale():
+    rows = [
+        [
+            f"`{key.split()[0]}`",
+            f"{r['entities']:,} and {r['triples']:,}",
+            f"{r['loading']:.0f}",
+            f"{1e3 * r['step']:.0f}",
+            f"{r['batch'] / r['step']:,.0f}",
+            f"{r['encoding']:.1f}" if key.startswith("rgcn") else "",
+            f"{r['ranking']:.1f}",
+            f"{r['gb']:.1f}",
+        ]
+        for key, r in sorted(saved("scale").items())
+    ]
+    header = "Model;Entities and triples;Loading, s;Step, ms;Triples a second;Encoding, s"
+    return table(f"{header};Ranking, s;Peak GB", rows)
+
+
+def sampled():
+    rows = []
+    for name, options in ("Whole graph", ""), ("4 neighbours", " --num-neighbors 4"):
+        r = saved("accuracy")[f"fb15k-237 rgcn-distmult 0{options}"]
+        rows.append([name, share(r["test"]["mrr"]), f"{r['seconds']:.0f}", f"{r['gb']:.1f}"])
+    return table("Training;Test MRR;Seconds;GB", rows)
+
+
+def ranks():
+    rows = [
+        [case, *(f"{1e3 * r[n]:.0f}" for n in ("one", "two")), f"{r['one'] / r['two']:.2f}x"]
+        for case, r in saved("ranks").items()
+    ]
+    return table("Graph and model;One rank, ms;Two ranks, ms;Speed-up", rows)
 
 
 def layers():

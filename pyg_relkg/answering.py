@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyg_relkg.evaluation import Scorer
+from pyg_relkg.evaluation import Scorer, chunk_size_for
 from pyg_relkg.prediction import score_triples, top_relations, top_tails
 from pyg_relkg.text import clean, unknown
 from pyg_relkg.triples import TripleIndex, Triples
@@ -103,9 +103,10 @@ class Answerer:
         if kind is not None:
             among = slice(graph.starts[kind], graph.starts[kind] + len(graph.entities[kind]))
         anchor, rel = (head, rel) if asked == 2 else (tail, rel + graph.num_relations)
-        return top_tails(self.scorer, anchor, rel, graph.num_nodes, k, known, self.types, among)
+        limits = known, self.types, among, chunk_size_for(graph.num_nodes)
+        return top_tails(self.scorer, anchor, rel, graph.num_nodes, k, *limits)
 
     @cached_property
     def _known(self) -> TripleIndex:
-        facts = self.graph.mirrored(self.known).with_reverse(self.graph.num_relations)
-        return TripleIndex(facts.to(self.device), self.graph.num_nodes)
+        facts = self.graph.mirrored(self.known).to(self.device)
+        return TripleIndex(facts, self.graph.num_nodes, self.graph.num_relations)

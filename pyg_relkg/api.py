@@ -1,26 +1,33 @@
 """``train``, ``classify``, ``load`` and ``inspect``."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pyg_relkg.build import Factory, check_link_memory, link_model, pick_device
+import torch
+
+from pyg_relkg.build import Factory, link_model, pick_device
 from pyg_relkg.classifier_run import ClassifierRun, Examples, split_examples
-from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings
+from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings, Settings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.queries import Table, read_labels
+from pyg_relkg.distributed import ALONE, World
 from pyg_relkg.inspection import describe
 from pyg_relkg.jobs import Job
 from pyg_relkg.link_run import LinkRun
+from pyg_relkg.memory import Need, classifier_need, free_bytes, link_need
 from pyg_relkg.preparation import given_away, open_graph, with_splits, with_supervision
-from pyg_relkg.presets import resolve, resolve_classifier
+from pyg_relkg.presets import SAMPLED, resolve, resolve_classifier
 from pyg_relkg.storage import RunFolder
 from pyg_relkg.text import note_lookalikes
 from pyg_relkg.training import seeded
 from pyg_relkg.vocabulary import Vocabulary
 
 READ_OPTIONS = ("columns", "header", "sep", "encoding")
+S = TypeVar("S", bound=Settings)
 
 
 def train(
@@ -33,6 +40,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     verbose: bool = True,
+    distributed: bool = True,
     **options: Any,
 ) -> LinkRun:
     """Trains a link prediction model, and evaluates it on the held-out triples.
@@ -48,19 +56,24 @@ def train(
         resume: Go on with the run in ``out``, or start it if it is missing.
         overwrite: Replace the run in ``out``.
         verbose: Whether to report choices and progress on stderr.
+        distributed: Whether the processes of a ``torchrun`` job train one model together.
         **options: Settings, which override ``config``, and the options of :func:`read_triples`.
     """
-    job, reading = Job(out, resume, overwrite, verbose), _reading(options)
+    job = Job(out, resume, overwrite, verbose, World.join() if distributed else ALONE)
+    reading = _reading(options)
     factory = model if callable(model) else None
     options["model"] = CUSTOM if factory else model
     given = job.given(LinkRun.task, LinkSettings, config, options)
-    device = pick_device(given.get("device", "auto"))
+    device = pick_device(given.get("device", "auto"), job.world)
     whole = _named(open_graph(data, **reading), names, reading)
     graph = with_splits(whole, given)
     sizes = graph.num_nodes, graph.num_relations, len(graph.train)
     settings = resolve(given, *sizes, has_features=bool(graph.features))
+    sampled = resolve(SAMPLED | given, *sizes, has_features=bool(graph.features))
+    if not settings.model.startswith("rgcn-"):
+        sampled = settings
+    settings = _fitting(settings, sampled, partial(link_need, graph=graph), device, job)
     graph = with_supervision(graph, settings)
-    check_link_memory(settings, graph, device)
     with seeded(settings.seed, 0, device):
         run = LinkRun(graph, settings, link_model(settings, graph, factory).to(device))
 
@@ -70,7 +83,7 @@ def train(
     )
     if made := [s for s in ("val", "test") if len(graph.split(s)) and not len(whole.split(s))]:
         job.say(f"The data has no {' or '.join(made)} split: it is drawn from the other facts")
-    if len(whole.test) and (easy := given_away(graph)) > len(graph.test) // 10:
+    if job.verbose and len(whole.test) and (easy := given_away(graph)) > len(graph.test) // 10:
         job.say(
             f"{easy:,} test triples have their reverse or a duplicate in training, which raises "
             "the metrics. If a relation holds both ways, --symmetric keeps the two together"
@@ -83,8 +96,9 @@ def train(
     if graph.features and len(run.model.features) == 0:
         job.say("The node features are not used: only the rgcn-* models read them")
     job.say(
-        f"Training {settings.model} on {device}: width {run.model.head.entity_channels}, "
-        f"{settings.loss} loss, batches of {settings.batch_size:,}, up to {settings.epochs} epochs"
+        f"Training {settings.model} on {_place(device, job)}: "
+        f"width {run.model.head.entity_channels}, {settings.loss} loss, "
+        f"batches of {settings.batch_size:,}, up to {settings.epochs} epochs"
     )
     return job.execute(run)
 
@@ -100,6 +114,7 @@ def classify(
     resume: bool = False,
     overwrite: bool = False,
     verbose: bool = True,
+    distributed: bool = True,
     **options: Any,
 ) -> ClassifierRun:
     """Trains R-GCN to give entities their labels.
@@ -111,17 +126,22 @@ def classify(
 
     See :func:`train` for the other arguments.
     """
-    job, reading = Job(out, resume, overwrite, verbose), _reading(options)
+    job = Job(out, resume, overwrite, verbose, World.join() if distributed else ALONE)
+    reading = _reading(options)
     given = job.given(ClassifierRun.task, ClassifySettings, config, options)
-    device = pick_device(given.get("device", "auto"))
+    device = pick_device(given.get("device", "auto"), job.world)
     graph = _named(open_graph(data, **reading), names, reading)
     settings = resolve_classifier(given, graph.num_relations)
     examples = _examples(graph, labels, test, settings, reading.get("encoding", "utf-8"))
+    sampled = resolve_classifier(SAMPLED | given, graph.num_relations)
+    need_of = partial(classifier_need, graph=graph, examples=examples["train"])
+    settings = _fitting(settings, sampled, need_of, device, job)
     with seeded(settings.seed, 0, device):
-        run = ClassifierRun(graph, settings, examples, device, for_training=True)
+        run = ClassifierRun(graph, settings, examples, device)
     job.say(
-        f"Training R-GCN on {device}: {len(run.classes)} classes, {len(examples['train']):,} "
-        f"training and {len(examples['test']):,} test labels, {settings.epochs} epochs"
+        f"Training R-GCN on {_place(device, job)}: {len(run.classes)} classes, "
+        f"{len(examples['train']):,} training and {len(examples['test']):,} test labels, "
+        f"{settings.epochs} epochs"
     )
     return job.execute(run)
 
@@ -150,6 +170,30 @@ def load(path: str | Path, device: str = "cpu", model: Factory | None = None) ->
 def inspect(data: Any, **options: Any) -> dict[str, Any]:
     """Counts, degrees, relation patterns, give-aways in the test set, and heads that suit."""
     return describe(open_graph(data, **options))
+
+
+def _fitting(
+    settings: S,
+    sampled: S,
+    need_of: Callable[[S], Need],
+    device: torch.device,
+    job: Job,
+) -> S:
+    """Settings that fit in memory. Unless the user chose, R-GCN samples where it has to."""
+    free, whole = free_bytes(device, job.world), need_of(settings)
+    if whole.fits(free) or sampled == settings:
+        whole.check(free, device)
+        return settings
+    need_of(sampled).check(free, device)
+    job.say(
+        f"The whole graph would need about {4 * whole.floats / 1e9:,.1f} GB, and {free / 1e9:,.1f} "
+        f"are free: sampling {sampled.num_neighbors} neighbours for each node and relation"
+    )
+    return sampled
+
+
+def _place(device: torch.device, job: Job) -> str:
+    return f"{device.type} in {job.world.size} processes" if job.world.size > 1 else str(device)
 
 
 def _reading(options: dict[str, Any]) -> dict[str, Any]:

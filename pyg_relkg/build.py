@@ -1,17 +1,20 @@
 """Where the names in the settings become models and optimisers."""
 
+import os
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
-import psutil
 import torch
+from torch import Tensor
 
 from pyg_relkg import nn
-from pyg_relkg.config import CUSTOM, LinkSettings
+from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.distributed import ALONE, World
+from pyg_relkg.neighbors import NeighborSampler
+from pyg_relkg.nn.entity_classifier import EntityClassifier
 from pyg_relkg.optim import RowOptimizer
-from pyg_relkg.sampling import SLICE_SIZE
 
 Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
 """Makes a user's own model from the numbers of entities and relations."""
@@ -19,19 +22,21 @@ Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
 SPARSE_FROM = 10
 """From this many entities for each triple of a batch, it pays to update only the rows touched."""
 
-WEIGHT_COPIES = 9
-"""Weights, gradient, two moments, the average, the best, a spare, and a checkpoint being saved."""
 
-
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, world: World = ALONE) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and world.size > 1:
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
         torch.zeros(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).split(". ")[0].splitlines()[0][:100]
         raise ValueError(f"Device {name!r} is not usable here ({cause}). Try 'cpu'") from None
-    return torch.zeros(1, device=name).device
+    device = torch.zeros(1, device=name).device
+    if device.type == "cuda" and world.size > 1:
+        torch.cuda.set_device(device)  # NCCL would put every rank's buffers on the first.
+    return device
 
 
 def link_model(
@@ -44,7 +49,8 @@ def link_model(
         return made if isinstance(made, nn.LinkPredictor) else nn.LinkPredictor(made)
     head = _head(settings, graph)
     is_shallow = not settings.model.startswith("rgcn-")
-    is_large = is_shallow and graph.num_nodes > SPARSE_FROM * settings.batch_size
+    takes_rows = is_shallow or settings.num_neighbors != 0
+    is_large = takes_rows and graph.num_nodes > SPARSE_FROM * settings.batch_size
     for name, table in head.named_children():
         if isinstance(table, torch.nn.Embedding):  # Each slice looks up a few projections.
             table.sparse = name == "proj_emb" or (name.startswith("node") and is_large)
@@ -97,46 +103,20 @@ def link_optimizer(settings: LinkSettings, model: nn.LinkPredictor) -> torch.opt
     return RowOptimizer(groups, settings.optimizer, settings.lr)
 
 
-def check_link_memory(settings: LinkSettings, graph: KnowledgeGraph, device: torch.device) -> None:
-    """Sizes the model on the meta device, where nothing is allocated."""
-    if settings.model == CUSTOM:
-        return
-    with torch.device("meta"):
-        model = link_model(settings, graph)
-    width, queries = model.head.entity_channels, 2 * min(settings.batch_size, len(graph.train))
-    working = 12 * queries * width
-    if settings.loss != "softmax":
-        working += 5 * queries * settings.negatives * width
-    else:
-        candidates = min((settings.negatives or graph.num_nodes) + SLICE_SIZE, graph.num_nodes)
-        working += 4 * -(-queries // SLICE_SIZE) * candidates * width
-        if settings.p_norm == 1 or settings.moduli:
-            working += 5 * queries * candidates
-    if model.encoder is not None:
-        rows = min(2 * len(graph.train), 2 * graph.num_relations * graph.num_nodes) // 2
-        working += (settings.num_layers + 2) * (rows + 3 * graph.num_nodes) * width
-    sizes = f"{graph.num_nodes:,} entities, {graph.num_relations:,} relations, width {width:,}"
-    check_memory(model, working, device, sizes, "--hidden-channels, --batch-size or --negatives")
-
-
-def check_memory(
-    model: torch.nn.Module, working: int, device: torch.device, sizes: str, options: str
-) -> None:
-    """``working`` counts the floats that a step holds besides the weights."""
-    parameters = sum(weight.numel() for weight in model.parameters())
-    need, have = 4 * (WEIGHT_COPIES * parameters + working), _free_bytes(device)
-    if need > have:
-        raise MemoryError(
-            f"Training needs about {need / 1e9:,.1f} GB ({parameters:,} parameters; {sizes}), "
-            f"but {device} has {have / 1e9:,.1f} GB free. Lower {options}"
-        )
-
-
-def _free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and (text := limit.read_text().strip()).isdecimal():  # In a container.
-        return min(free, int(text))
-    return free
+def classifier_model(
+    settings: ClassifySettings,
+    graph: KnowledgeGraph,
+    sampler: NeighborSampler,
+    labelled: Tensor,
+    num_classes: int,
+    sketch: bool = False,
+) -> EntityClassifier:
+    """A ``sketch`` is on the meta device, where weights take no memory."""
+    trained = torch.arange(graph.num_nodes)
+    if not settings.embedding_channels:
+        trained = sampler(labelled, [-1] * settings.num_layers).nodes.cpu()
+    widths = [*[settings.hidden_channels] * (settings.num_layers - 1), num_classes]
+    features = {graph.starts[name]: x for name, x in graph.features.items()}
+    options = settings.num_bases or None, features, settings.embedding_channels
+    with torch.device("meta") if sketch else nullcontext():
+        return EntityClassifier(trained, graph.num_nodes, 2 * graph.num_relations, widths, *options)

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg import report
-from pyg_relkg.build import check_memory
+from pyg_relkg.build import classifier_model
 from pyg_relkg.config import ClassifySettings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.export import write_embeddings
 from pyg_relkg.files import write_table
 from pyg_relkg.jobs import BaseRun
-from pyg_relkg.nn.entity_classifier import EntityClassifier, Neighbourhood, neighbourhood
+from pyg_relkg.label_objective import LabelObjective
+from pyg_relkg.neighbors import NeighborSampler
+from pyg_relkg.nn.entity_classifier import EntityClassifier
+from pyg_relkg.optim import RowOptimizer
 from pyg_relkg.storage import PREDICTIONS, REPORT, graph_files
 from pyg_relkg.training import Schedule, Trainer
 from pyg_relkg.vocabulary import Vocabulary
@@ -65,30 +67,15 @@ class ClassifierRun(BaseRun):
         settings: ClassifySettings,
         examples: Examples,
         device: torch.device,
-        for_training: bool = False,
     ) -> None:
         self.examples, self.vocabulary = examples, Vocabulary(graph)
         self.classes = sorted({label for _, label in examples["train"]})
-        self._edges = graph.facts.with_reverse(graph.num_relations)
-        around = neighbourhood(
-            self._edges, self._ids("train"), graph.num_nodes, settings.num_layers
+        self._sampler = NeighborSampler(
+            graph.facts.to(device), graph.num_nodes, graph.num_relations
         )
-        widths = [*[settings.hidden_channels] * (settings.num_layers - 1), len(self.classes)]
-        features = {graph.starts[name]: x for name, x in graph.features.items()}
-        sizes = graph.num_nodes, 2 * graph.num_relations
-
-        def build() -> EntityClassifier:
-            return EntityClassifier(
-                around.nodes, *sizes, widths, settings.num_bases or None, features
-            )
-
-        if for_training:
-            with torch.device("meta"):
-                sketch = build()
-            working = len(around.edges[0]) * (4 * max(widths) + 12 * settings.num_bases)
-            about = f"{len(around.nodes):,} entities in reach, {graph.num_relations:,} relations"
-            check_memory(sketch, working, device, about, "--num-bases or --hidden-channels")
-        super().__init__(graph, settings, build().to(device))
+        ids = self._ids("train").to(device)
+        model = classifier_model(settings, graph, self._sampler, ids, len(self.classes))
+        super().__init__(graph, settings, model.to(device))
 
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """Accuracy and macro-F1."""
@@ -124,14 +111,8 @@ class ClassifierRun(BaseRun):
     def _ids(self, split: str) -> Tensor:
         return torch.tensor([entity for entity, _ in self.examples[split]], dtype=torch.long)
 
-    def _around(self, ids: Tensor) -> Neighbourhood:
-        edges, ids = self._edges.to(self.device), ids.to(self.device)
-        return neighbourhood(edges, ids, self.graph.num_nodes, self.settings.num_layers)
-
-    @torch.no_grad()
     def _logits(self, ids: Tensor) -> Tensor:
-        distinct, repeat = ids.unique(return_inverse=True)
-        return self.model(self._around(distinct)).cpu()[repeat]
+        return self.model.inference(self._sampler).cpu()[ids]
 
     def _predict(self, ids: Tensor) -> pd.DataFrame:
         probability, index = self._logits(ids).softmax(1).max(1)
@@ -154,11 +135,19 @@ class ClassifierRun(BaseRun):
             {"params": first, "weight_decay": self.settings.weight_decay},
             {"params": rest},
         ]
-        optimizer = torch.optim.Adam(groups, self.settings.lr, fused=y.is_cpu or y.is_cuda or None)
-        settings = self.settings
+        settings, ids = self.settings, self._ids("train").to(self.device)
+        optimizer = RowOptimizer(groups, "adam", settings.lr)
         schedule = Schedule(settings.epochs, settings.minutes, seed=settings.seed)
-        objective = _FullBatch(self.model, self._around(self._ids("train")), y)
-        return Trainer(self.model, optimizer, objective, schedule, monitor=self.monitor)
+        objective = LabelObjective(
+            self.model,
+            self._sampler,
+            ids,
+            y,
+            settings.batch_size,
+            settings.num_neighbors,
+            self.world,
+        )
+        return Trainer(self.model, optimizer, objective, schedule, None, self.monitor, self.world)
 
     def measure(self) -> dict[str, Any]:
         return {"test": self.evaluate()} if self.examples["test"] else {}
@@ -171,22 +160,8 @@ class ClassifierRun(BaseRun):
         tables = {"Sample predictions": predictions.nlargest(20, "probability")}
         if self.examples["test"]:
             tables = {"Test metrics by class": self._class_metrics("test").reset_index(), **tables}
-        logits = self._logits(torch.arange(self.graph.num_nodes))
+        logits = self._logits(report.map_sample(self.graph.num_nodes))
         groups = np.array([f"predicted {c}" for c in self.classes], dtype=object)[
             logits.argmax(1).numpy()
         ]
         report.write(folder / REPORT, self, "R-GCN classifier", tables, logits, groups)
-
-
-class _FullBatch:
-    def __init__(self, model: EntityClassifier, around: Neighbourhood, y: Tensor) -> None:
-        self.model, self.around, self.y = model, around, y
-
-    def __len__(self) -> int:
-        return 1
-
-    def batches(self) -> list[Neighbourhood]:
-        return [self.around]
-
-    def loss(self, batch: Neighbourhood) -> Tensor:
-        return F.cross_entropy(self.model(batch), self.y)

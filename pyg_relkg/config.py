@@ -22,6 +22,7 @@ ONLY_FOR = {
 }
 ENCODER = {
     *("num_layers", "num_bases", "num_blocks", "residual", "edge_dropout", "supervision"),
+    "num_neighbors",
     *("encoder_dropout", "encoder_lr", "encoder_init_scale", "disjoint_train_ratio"),
 }
 T = TypeVar("T")
@@ -45,6 +46,9 @@ class Settings:
     lr: float = setting(0.01, "learning rate", low=1e-12)
     num_layers: int = setting(2, "R-GCN layers", 1, 100)
     num_bases: int = setting(0, "R-GCN bases; 0 for none", high=100_000)
+    num_neighbors: int = setting(
+        0, "edges that R-GCN samples for a node and relation; -1 for all, 0 for the whole graph", -1
+    )
     test_ratio: float = setting(0.2, "share held out for testing, if none is given", high=0.9)
     all_facts: bool = setting(False, "train on everything, with nothing held out")
 
@@ -67,6 +71,10 @@ class Settings:
 @dataclass(frozen=True)
 class ClassifySettings(Settings):
     weight_decay: float = setting(0.0, "L2 penalty on the first layer")
+    batch_size: int = setting(0, "labels in a step; 0 for all")
+    embedding_channels: int = setting(
+        0, "width of a learned vector for each entity; 0 for one-hot input", high=100_000
+    )
 
 
 @dataclass(frozen=True)

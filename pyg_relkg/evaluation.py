@@ -1,22 +1,33 @@
 """Ranks and metrics for any scoring callable."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from pyg_relkg.distributed import ALONE, World
 from pyg_relkg.ops.basic import check_range
-from pyg_relkg.ops.ranks import average_rank, check_scores
+from pyg_relkg.ops.ranks import average_rank, check_scores, rivals_above
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
 Scorer = Callable[..., Tensor]
 """``scorer(anchor, rel)`` gives the ``[batch, entities]`` scores of tail queries, where relation
 ``r + num_relations`` is ``r`` reversed. With candidate lists it is called as
-``scorer(anchor, rel, candidates)``, and scores those ``[batch, C]`` ids."""
+``scorer(anchor, rel, candidates)``, and scores those ``[batch, C]`` ids. With a
+``chunk_size``, the candidates are ``[C]`` ids that the batch shares."""
+
+Ranker = Callable[[Tensor, Tensor], Tensor]
+"""Gives ranks from the answers' ``[batch]`` scores and their rivals' ``[batch, C]``."""
 
 SIDES = ("tail", "head")
 SCORES_PER_BATCH = 1 << 22
+CHUNK_SIZE, CHUNKS_FROM = 1 << 12, 1 << 16
+
+
+def chunk_size_for(num_nodes: int) -> int | None:
+    """With many entities, whole rows of scores would leave room for too few queries a pass."""
+    return CHUNK_SIZE if num_nodes > CHUNKS_FROM else None
 
 
 def batch_rows(width: int) -> int:
@@ -34,6 +45,10 @@ def rank_triples(
     sides: Sequence[str] = SIDES,
     candidates: Mapping[str, Tensor] | None = None,
     types: TypeConstraint | None = None,
+    *,
+    chunk_size: int | None = None,
+    ranker: Ranker | None = None,
+    world: World = ALONE,
 ) -> pd.DataFrame:
     """Ranks the tail and the head of each triple, from 1 and with ties averaged.
 
@@ -46,31 +61,42 @@ def rank_triples(
         sides: Which ends to predict.
         candidates: For each side, the ``[triples, C]`` rivals in place of all entities.
         types: Restricts all entities to those of a fitting node type.
+        chunk_size: Goes through the entities this many at a time.
+        ranker: Takes the place of our own rule for ranks among ``candidates``, unfiltered.
+        world: The processes that share the triples. Each gets the whole table.
 
     Returns:
         A row for each side and triple, in that order: head, relation, tail, side, rank.
     """
     if not sides or not set(sides) <= set(SIDES):
         raise ValueError(f"Expected 'sides' to list some of {SIDES} (got {sides!r})")
+    if chunk_size is not None and chunk_size < 1:
+        raise ValueError(f"Expected 'chunk_size' to be positive or None (got {chunk_size})")
+    if ranker is not None and (candidates is None or known is not None):
+        raise ValueError("Expected 'ranker' to come with 'candidates', and without 'known'")
     triples.check(num_nodes, num_relations)
     index = None
     if known is not None:
         known.check(num_nodes, num_relations)
-        index = TripleIndex(known.to(triples.head.device).with_reverse(num_relations), num_nodes)
+        index = TripleIndex(known.to(triples.head.device), num_nodes, num_relations)
     head, rel, tail = triples.stack().cpu().numpy()
     frames = []
     for side in sides:
-        queries = triples if side == "tail" else triples.flip(num_relations)
-        if candidates is None:
-            rank = _rank_among_all(scorer, queries, num_nodes, index, types)
-        else:
+        queries = (triples if side == "tail" else triples.flip(num_relations))[world.share]
+        if candidates is not None:
             rivals = candidates.get(side)
             if rivals is None or rivals.dim() != 2 or rivals.size(0) != len(triples):
                 raise ValueError(f"Expected candidates['{side}'] of shape [{len(triples)}, C]")
             check_range("candidates", rivals, num_nodes)
-            rank = _rank_among_given(scorer, queries, rivals, index)
+            own = _rank_among_given(scorer, queries, rivals[world.share], index, ranker)
+        elif chunk_size is not None and chunk_size < num_nodes:
+            own = _rank_in_chunks(scorer, queries, num_nodes, index, types, chunk_size)
+        else:
+            own = _rank_among_all(scorer, queries, num_nodes, index, types)
+        rank = own.new_zeros(len(triples))
+        rank[world.share] = own
         columns = {"head": head, "relation": rel, "tail": tail, "side": side}
-        frames.append(pd.DataFrame({**columns, "rank": rank.numpy()}))
+        frames.append(pd.DataFrame({**columns, "rank": world.sum(rank).numpy()}))
     return pd.concat(frames, ignore_index=True)
 
 
@@ -105,8 +131,58 @@ def _rank_among_all(
     return ranks
 
 
+def _rank_in_chunks(
+    scorer: Scorer,
+    queries: Triples,
+    num_nodes: int,
+    known: TripleIndex | None,
+    types: TypeConstraint | None,
+    chunk_size: int,
+) -> Tensor:
+    ranks = torch.ones(len(queries), dtype=torch.float64)
+    if len(queries) == 0:
+        return ranks
+    keys, order = queries.keys(num_nodes).sort()
+    step = min(chunk_size, batch_rows(chunk_size))
+    for key, rows in zip(keys.split(step), order.split(step), strict=True):
+        key, repeat = (key // num_nodes).unique_consecutive(return_inverse=True)
+        asked, batch = (key % num_nodes, key // num_nodes), queries[rows]
+        # The answers are scored as one more chunk, so that they round as their rivals do.
+        column = torch.arange(chunk_size, device=key.device) % len(batch)
+        scores = _checked(scorer(*asked, batch.tail[column]), len(key), chunk_size)
+        own = scores[repeat, column[: len(batch)]]
+        halves = torch.zeros_like(batch.tail)
+        for among, scores in score_chunks(scorer, *asked, num_nodes, chunk_size):
+            here = ((batch.tail >= among.start) & (batch.tail < among.stop)).nonzero().view(-1)
+            skips = [(here, batch.tail[here] - among.start)]
+            if known is not None:
+                skips.append(known.answers(batch.head, batch.rel, among))
+            allowed = None if types is None else types.allowed(batch.head, batch.rel, among)
+            halves += (2 * rivals_above(scores.index_select(0, repeat), own, skips, allowed)).long()
+        ranks[rows.cpu()] += halves.cpu().double() / 2
+    return ranks
+
+
+def score_chunks(
+    scorer: Scorer, anchor: Tensor, rel: Tensor, num_nodes: int, chunk_size: int | None
+) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of entities, each with its scores. All calls of ``scorer`` have one shape."""
+    if chunk_size is None or chunk_size >= num_nodes:
+        yield slice(0, num_nodes), _checked(scorer(anchor, rel), len(anchor), num_nodes)
+        return
+    for start in range(0, num_nodes, chunk_size):
+        stop = min(num_nodes, start + chunk_size)
+        ids = torch.arange(stop - chunk_size, stop, device=anchor.device)
+        scores = _checked(scorer(anchor, rel, ids), len(anchor), chunk_size)
+        yield slice(start, stop), scores[:, start - stop :]
+
+
 def _rank_among_given(
-    scorer: Scorer, queries: Triples, rivals: Tensor, known: TripleIndex | None
+    scorer: Scorer,
+    queries: Triples,
+    rivals: Tensor,
+    known: TripleIndex | None,
+    ranker: Ranker | None,
 ) -> Tensor:
     ranks = torch.empty(len(queries), dtype=torch.float64)
     step = batch_rows(128 * (rivals.size(1) + 1))  # The scorer gathers a vector for each.
@@ -115,6 +191,9 @@ def _rank_among_given(
         batch = queries[rows]
         ids = torch.cat([batch.tail.unsqueeze(1), rivals[rows].to(batch.tail.device)], dim=1)
         scores = _checked(scorer(batch.head, batch.rel, ids), *ids.shape)
+        if ranker is not None:
+            ranks[rows] = ranker(scores[:, 0], scores[:, 1:])
+            continue
         allowed = None
         if known is not None:
             head, rel = (each.repeat_interleave(ids.size(1)) for each in (batch.head, batch.rel))

@@ -82,7 +82,7 @@ def _given_away(graph: KnowledgeGraph, twins: pd.DataFrame) -> dict[str, int]:
     test = pd.DataFrame({"second": graph.test.rel}).reset_index().merge(twins, on="second")
     row, reverse = torch.tensor(test["index"].to_numpy()), torch.tensor(test["reverse"].to_numpy())
     rel = torch.tensor(test["first"].to_numpy()) + reverse * graph.num_relations
-    train = TripleIndex(graph.train.with_reverse(graph.num_relations), graph.num_nodes)
+    train = TripleIndex(graph.train, graph.num_nodes, graph.num_relations)
     found = train.contains(Triples(graph.test.head[row], rel, graph.test.tail[row]))
     masks = {"by_reverse": found & reverse, "by_duplicate": found & ~reverse, "total": found}
     return {name: row[mask].unique().numel() for name, mask in masks.items()}

@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -11,8 +12,9 @@ import torch
 
 from pyg_relkg.config import Settings
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.distributed import ALONE, World
 from pyg_relkg.presets import read_config
-from pyg_relkg.storage import RunFolder, graph_files
+from pyg_relkg.storage import RunFolder, digest, graph_files
 from pyg_relkg.text import say
 from pyg_relkg.training import Record, Trainer, Weights, best_record
 
@@ -28,6 +30,7 @@ class BaseRun(ABC):
         path: The run folder, or ``None`` if the run is only in memory.
         metrics: The metrics of each held-out split, and how they were measured.
         history: A record of each epoch.
+        world: The processes that share training and evaluation, while those go on.
     """
 
     task: ClassVar[str]
@@ -38,6 +41,7 @@ class BaseRun(ABC):
         self.path: Path | None = None
         self.metrics: dict[str, Any] = {}
         self.history: list[Record] = []
+        self.world = ALONE
 
     @property
     def device(self) -> torch.device:
@@ -89,15 +93,21 @@ R = TypeVar("R", bound=BaseRun)
 
 @dataclass
 class Job:
-    """Where a run goes, and what may happen to one that is there."""
+    """Where a run goes, and what may happen to one that is there. Only rank 0 has the folder."""
 
     out: str | Path | None
     resume: bool
     overwrite: bool
     verbose: bool
+    world: World
 
     def __post_init__(self) -> None:
-        self.folder = None if self.out is None else RunFolder(self.out)
+        leads = self.world.rank == 0
+        self.verbose = self.verbose and leads
+        self.folder = RunFolder(self.out) if self.out is not None and leads else None
+        self.world.lead(self._check_folder)
+
+    def _check_folder(self) -> None:
         if self.folder is not None:
             self.folder.check_free(self.resume, self.overwrite)
         elif self.resume:
@@ -113,48 +123,94 @@ class Job:
         """The settings that the user chose. A resumed run fills the gaps with its own."""
         given = cls.checked({} if config is None else read_config(config))
         given |= cls.checked({key: value for key, value in options.items() if value is not None})
+        return self.world.lead(lambda: self._saved(task, cls, given)) | given
+
+    def _saved(self, task: str, cls: type[Settings], given: dict[str, Any]) -> dict[str, Any]:
+        """The settings of the run to resume, if ``given`` agrees with them."""
         if not (self.resume and self.folder is not None and self.folder.exists()):
-            return given
+            return {}
         manifest = self.folder.manifest()
         if manifest["task"] != task:
             raise ValueError(f"Cannot resume {self.out}: its task is {manifest['task']!r}")
-        saved = cls.checked(manifest["settings"])
+        saved = asdict(cls(**cls.checked(manifest["settings"])))  # An older run lacks some.
         changes = [
             f"{key} was {saved[key]!r}, now {value!r}"
             for key, value in given.items()
-            if key != "device" and value != saved.get(key, value)
+            if key != "device" and value != saved[key]
         ]
         if changes:
             raise ValueError(f"Cannot resume {self.out} with other settings: {'; '.join(changes)}")
-        return saved | given
+        return saved
 
     def execute(self, run: R) -> R:
+        world = run.world = self.world
+        with ExitStack() as held:
+            if self._train(run, held):
+                run.metrics = {**run.measure(), "best_epoch": _best_epoch(run)}
+                world.lead(lambda: self._finish(run))
+        run.path, run.history, run.metrics = world.lead(
+            lambda: (run.path, run.history, run.metrics)
+        )
+        run.world = ALONE  # From here on, any rank may use the run by itself.
+        return run
+
+    def _train(self, run: BaseRun, held: ExitStack) -> bool:
+        """False if the run is finished already. The trainer's memory is free on return."""
         trainer = run.trainer()
+        self._check_alike(run)
+        if not self.world.lead(lambda: self._begin(run, trainer, held)):
+            self.world.broadcast(run.model.state_dict())
+            return False
+        hook = None if self.folder is None else _recorder(self.folder, trainer)
+        trainer.fit(hook, progress=self.verbose)
+        run.history, last = trainer.history, trainer.history[-1]
+        self.say(
+            f"{STOPS[last['stop']]} after {last['epoch']} epochs and {last['seconds']:.0f} s; "
+            f"keeping the weights of epoch {_best_epoch(run)}"
+        )
+        return True
+
+    def _check_alike(self, run: BaseRun) -> None:
+        if self.world.size == 1:
+            return
+        own = asdict(run.settings) | {"device": run.device.type}
+        own["data"] = [digest(content) for content in run.data_files().values()]
+        first, *others = self.world.gather(own)
+        for rank, other in enumerate(others, start=1):
+            if different := [key for key in first if other.get(key) != first[key]]:
+                raise ValueError(
+                    f"Expected the same data and settings in all processes (got other "
+                    f"{', '.join(different)} in rank {rank} than in rank 0)"
+                )
+
+    def _begin(self, run: BaseRun, trainer: Trainer, held: ExitStack) -> bool:
+        """Takes the folder, and says whether there is training to do."""
         if (folder := self.folder) is None:
-            self._train(run, trainer, None)
-            return run
+            return True
         files = run.data_files()
         if self._is_finished(folder, run, files):  # Needs no lock, nor leave to write.
-            return run
-        with folder.locked():
-            folder.check_free(self.resume, self.overwrite)
-            if self._is_finished(folder, run, files):
-                return run
-            keep = self.resume and folder.exists()
-            if keep and (state := folder.checkpoint()) is not None:
-                trainer.restore(state)
-                self.say(f"Resuming after epoch {len(state.history)}")
-            folder.begin(run.task, asdict(run.settings), files, keep)
-            folder.write_log(trainer.history)
-            self._train(run, trainer, _recorder(folder, trainer))
-            run.finish(folder)
-        self.say(f"Saved in {folder.path}")
-        return run
+            return False
+        held.enter_context(folder.locked())
+        folder.check_free(self.resume, self.overwrite)
+        if self._is_finished(folder, run, files):
+            return False
+        keep = self.resume and folder.exists()
+        if keep and (state := folder.checkpoint()) is not None:
+            trainer.restore(state)
+            self.say(f"Resuming after epoch {len(state.history)}")
+        folder.begin(run.task, asdict(run.settings), files, keep)
+        folder.write_log(trainer.history)
+        return True
+
+    def _finish(self, run: BaseRun) -> None:
+        if self.folder is not None:
+            run.finish(self.folder)
+            self.say(f"Saved in {self.folder.path}")
 
     def _is_finished(self, folder: RunFolder, run: BaseRun, files: dict[str, bytes]) -> bool:
         if not (self.resume and folder.exists()):
             return False
-        self.given(run.task, type(run.settings), None, asdict(run.settings))
+        self._saved(run.task, type(run.settings), asdict(run.settings))
         if not folder.holds(files):
             raise ValueError(f"Cannot resume {self.out}: it was started on other data")
         if finished := folder.manifest()["finished"]:
@@ -162,15 +218,9 @@ class Job:
             self.say(f"{self.out} is finished already")
         return finished
 
-    def _train(self, run: BaseRun, trainer: Trainer, hook: Callable[[Record], None] | None) -> None:
-        trainer.fit(hook, progress=self.verbose)
-        run.history, last = trainer.history, trainer.history[-1]
-        best = best_record(run.history, run.monitor)["epoch"]
-        self.say(
-            f"{STOPS[last['stop']]} after {last['epoch']} epochs and {last['seconds']:.0f} s; "
-            f"keeping the weights of epoch {best}"
-        )
-        run.metrics = {**run.measure(), "best_epoch": best}
+
+def _best_epoch(run: BaseRun) -> int:
+    return best_record(run.history, run.monitor)["epoch"]
 
 
 def _recorder(folder: RunFolder, trainer: Trainer) -> Callable[[Record], None]:

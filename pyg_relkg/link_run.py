@@ -19,20 +19,18 @@ from pyg_relkg.data.columns import ROLES
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.grid import first_true
 from pyg_relkg.data.queries import Table, read_queries
-from pyg_relkg.evaluation import Scorer, metrics, metrics_by, rank_triples
+from pyg_relkg.evaluation import Scorer, metrics, metrics_by
 from pyg_relkg.export import write_embeddings
+from pyg_relkg.held_out import HeldOut
 from pyg_relkg.jobs import BaseRun
 from pyg_relkg.nn import LinkPredictor
 from pyg_relkg.objectives import LinkLoss, LinkObjective
 from pyg_relkg.patterns import categories
-from pyg_relkg.preparation import hiding_groups, of_relations
+from pyg_relkg.preparation import hiding_groups
 from pyg_relkg.storage import REPORT
 from pyg_relkg.training import Schedule, Trainer
-from pyg_relkg.triples import Triples, TypeConstraint
+from pyg_relkg.triples import Triples
 from pyg_relkg.vocabulary import Vocabulary
-
-MAX_VALIDATION = 10_000
-"""While training, validation ranks a fixed sample of at most this many triples."""
 
 
 class LinkRun(BaseRun):
@@ -45,7 +43,8 @@ class LinkRun(BaseRun):
     def __init__(self, graph: KnowledgeGraph, settings: LinkSettings, model: LinkPredictor) -> None:
         super().__init__(graph, settings, model)
         self.vocabulary = Vocabulary(graph)
-        self._targets = [self.vocabulary.relation(name) for name in settings.target_relation]
+        targets = {name: self.vocabulary.relation(name) for name in settings.target_relation}
+        self._held_out = HeldOut(graph, targets)
 
     # Evaluation ##############################################################################
 
@@ -53,7 +52,7 @@ class LinkRun(BaseRun):
         self, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
     ) -> dict[str, Any]:
         """Metrics over both directions of every triple of ``split``, and their protocol."""
-        return self._summary(self._ranks(split, filtered), split, ks, filtered)
+        return self._held_out.summary(self._ranks(split, filtered), split, ks, filtered)
 
     def evaluate_by(
         self, by: str, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
@@ -73,35 +72,8 @@ class LinkRun(BaseRun):
             side=ranks["side"], rank=ranks["rank"], category=category
         )
 
-    def _held_out(self, split: str) -> Triples:
-        return of_relations(self.graph.split(split), self._targets)
-
     def _ranks(self, split: str, filtered: bool = True) -> pd.DataFrame:
-        if len(triples := self._held_out(split)) == 0:
-            raise ValueError(f"This run has no {split} triples: none were held out")
-        return self._rank(triples, filtered)
-
-    def _rank(self, triples: Triples, filtered: bool = True) -> pd.DataFrame:
-        graph, device = self.graph, self.device
-        known = graph.mirrored(graph.facts) if filtered else None
-        sizes = graph.num_nodes, graph.num_relations
-        return rank_triples(self.scorer(), triples.to(device), *sizes, known, types=self._types())
-
-    def _summary(
-        self, ranks: pd.DataFrame, split: str, ks: Sequence[int] = (1, 3, 10), filtered: bool = True
-    ) -> dict[str, Any]:
-        protocol = {
-            "split": split,
-            "filter": list(SPLITS) if filtered else [],
-            "sides": ["tail", "head"],
-            "ties": "average",
-            "candidates": "all entities" if self._types() is None else "entities of a fitting type",
-            "relations": list(self.settings.target_relation) or "all",
-        }
-        return {**metrics(ranks, ks), "protocol": protocol}
-
-    def _types(self) -> TypeConstraint | None:
-        return self.graph.type_constraint(self.device)
+        return self._held_out.rank(self.scorer(), split, self.device, self.world, filtered)
 
     # Answers #################################################################################
 
@@ -165,13 +137,15 @@ class LinkRun(BaseRun):
 
         ``held_out`` says whether an answer is a validation or test fact.
         """
-        graph = self.graph
-        source = next(t for t in map(self._held_out, reversed(SPLITS)) if len(t) > 0)
-        picked = self.vocabulary.frame(*source.stack()).drop_duplicates("relation").head(8)
+        graph, rows_of = self.graph, self._held_out.rows
+        source = next(graph.split(s)[rows_of(s)] for s in reversed(SPLITS) if len(rows_of(s)))
+        source = source[torch.tensor(pd.Series(source.rel).drop_duplicates().index[:8])]
+        picked = self.vocabulary.frame(*source.stack())
         queries = picked.reindex(columns=list(ROLES), fill_value="").assign(tail="", tail_type="")
         rows = queries.itertuples(index=False, name=None)
         answers = self._answerer(graph.train).answer(rows, k, True).drop(columns="query")
         held_out = graph.mirrored(Triples.cat([graph.val, graph.test]))
+        held_out = held_out[torch.isin(held_out.head, source.head)].unique(graph.num_nodes)
         found = answers.merge(self.vocabulary.frame(*held_out.stack()), "left", indicator=True)
         return answers.assign(held_out=(found["_merge"] == "both").to_numpy())
 
@@ -186,11 +160,14 @@ class LinkRun(BaseRun):
 
     # Embeddings ##############################################################################
 
-    @torch.no_grad()
     def embeddings(self) -> Tensor:
         """The scored vectors, in the order of ``graph.names``. Real parts precede imaginary."""
+        return self._vectors(torch.arange(self.graph.num_nodes))
+
+    @torch.no_grad()
+    def _vectors(self, ids: Tensor) -> Tensor:
         z = self.model.encode(self._messages.to(self.device))
-        return self.model.head.entities(z=z).detach().cpu().clone()
+        return self.model.head.entities(ids.to(self.device), z).cpu()
 
     def export(self, path: str | Path, relations: bool = False, overwrite: bool = False) -> None:
         """Writes the entities' or the relations' vectors with their names."""
@@ -219,14 +196,20 @@ class LinkRun(BaseRun):
             settings.batch_size,
             supervision,
             group,
-            self._types(),
+            graph.type_constraint(device),
+            settings.num_neighbors,
+            self.world,
         )
-        val = self._held_out("val")
-        val = val[torch.randperm(len(val), generator=torch.Generator().manual_seed(0))]
-        sample = val[:MAX_VALIDATION]
-        validate = (lambda: metrics(self._rank(sample))) if len(sample) else None
-        optimizer = link_optimizer(settings, self.model)
-        return Trainer(self.model, optimizer, objective, settings.subset(Schedule), validate)
+        sample = self._held_out.validation_sample()
+
+        def validate() -> dict[str, float]:
+            return metrics(
+                self._held_out.rank(self.scorer(), "val", device, self.world, rows=sample)
+            )
+
+        optimizer, schedule = link_optimizer(settings, self.model), settings.subset(Schedule)
+        judge = validate if len(sample) else None
+        return Trainer(self.model, optimizer, objective, schedule, judge, world=self.world)
 
     def measure(self) -> dict[str, Any]:
         graph, results = self.graph, {}
@@ -235,9 +218,11 @@ class LinkRun(BaseRun):
             name: {"triples": {split: int(counts[split][i]) for split in SPLITS}}
             for i, name in enumerate(graph.relations)
         }
+        held_out, scorer = self._held_out, self.scorer()
         for split in SPLITS[1:]:
-            if len(self._held_out(split)) > 0:
-                results[split] = self._summary(ranks := self._ranks(split), split)
+            if len(held_out.rows(split)) > 0:
+                ranks = held_out.rank(scorer, split, self.device, self.world)
+                results[split] = held_out.summary(ranks, split)
                 for rel, group in ranks.groupby("relation"):
                     relations[graph.relations[int(str(rel))]][split] = metrics(group)
         return {**results, "relations": relations}
@@ -253,19 +238,6 @@ class LinkRun(BaseRun):
             f"Triples and {split} metrics by relation": pd.DataFrame(rows),
             "Sample predictions, without training facts": self.samples(),
         }
-        if graph.is_typed:
-            groups = np.array(list(graph.entities), dtype=object)[graph.node_type.numpy()]
-        else:  # The relation that each entity has most of stands in for a type.
-            edges = graph.train.with_reverse(graph.num_relations)
-            key, count = (edges.head * 2 * graph.num_relations + edges.rel).unique(
-                return_counts=True
-            )
-            entity, role = np.divmod(
-                key[count.argsort(stable=True)].numpy(), 2 * graph.num_relations
-            )
-            roles = [
-                f"mostly {end} of {name}" for end in ("head", "tail") for name in graph.relations
-            ]
-            groups = np.full(graph.num_nodes, "no training edges", dtype=object)
-            groups[entity] = np.array(roles, dtype=object)[role]
-        report.write(folder / REPORT, self, self.settings.model, tables, self.embeddings(), groups)
+        ids = report.map_sample(graph.num_nodes)
+        groups = report.entity_groups(graph, ids)
+        report.write(folder / REPORT, self, self.settings.model, tables, self._vectors(ids), groups)

@@ -1,14 +1,17 @@
 """What a training step minimises."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg.batch_encoder import BatchEncoder
+from pyg_relkg.distributed import ALONE, World
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty, shared_softmax_loss
 from pyg_relkg.nn import LinkPredictor
-from pyg_relkg.ops.basic import dropout
+from pyg_relkg.ops.basic import dropout, narrow
 from pyg_relkg.sampling import FilteredSampler, SharedSampler, Slice
 from pyg_relkg.triples import Triples, TypeConstraint
 
@@ -44,6 +47,8 @@ class LinkObjective:
             messages. By default each batch is hidden from the encoder in turn.
         group: ``[triples]``. Triples of one group give each other away, so they hide together.
         types: Keeps negatives to fitting node types.
+        num_neighbors: The edges to sample for a node and relation, or 0 for the whole graph.
+        world: The processes that share each batch.
     """
 
     def __init__(
@@ -55,92 +60,99 @@ class LinkObjective:
         supervision: Tensor | None = None,
         group: Tensor | None = None,
         types: TypeConstraint | None = None,
+        num_neighbors: int = 0,
+        world: World = ALONE,
     ) -> None:
-        self.model, self.head, self.triples = model, model.head, triples
-        self.terms, self.batch_size, self.types = terms, batch_size, types
+        self.model, self.head = model, model.head
+        self.terms, self.batch_size, self.types, self.world = terms, batch_size, types, world
         num_nodes, num_relations = self.head.num_nodes, self.head.num_relations
-        everything = torch.arange(len(triples), device=triples.head.device)
-        self.group = everything if group is None else group
-        self.fixed_messages = None if supervision is None else triples[~supervision]
-        targets = everything if supervision is None else everything[supervision]
-        queries = triples[targets].with_reverse(num_relations)
+        targets = triples if supervision is None else triples[supervision]
+        queries = targets.with_reverse(num_relations)
         order = queries.keys(num_nodes).argsort(stable=True)
-        self.queries, self.query_group = queries[order], self.group[targets].repeat(2)[order]
+        self.queries = queries = queries[order]
+        self._answers = self.encoding = None
+        if model.encoder is None and terms.loss == "softmax":
+            key = queries.rel * num_nodes + queries.head
+            self._answers = key.unique_consecutive(return_counts=True)[1]
+        else:
+            if group is None:
+                group = torch.arange(len(triples), device=order.device)
+            self.query_group = (group if supervision is None else group[supervision]).repeat(2)[
+                order
+            ]
+            if model.encoder is not None:
+                self.encoding = BatchEncoder(model, triples, group, supervision, num_neighbors)
         if terms.loss == "softmax":
             counts = [num_nodes] if types is None else types.counts.tolist()
-            self.shared = SharedSampler(self.queries, counts, terms.negatives)
+            self.shared = SharedSampler(queries, counts, terms.negatives)
         else:
             self.filtered = FilteredSampler(triples.with_reverse(num_relations), num_nodes, types)
 
     def __len__(self) -> int:
-        hides_batch = self.model.encoder is not None and self.fixed_messages is None
         # A single batch would leave the encoder no edges to learn from.
-        return max(2 if hides_batch else 1, -(-len(self.queries) // (2 * self.batch_size)))
+        least = 2 if self.encoding is not None and self.encoding.hides_batch else 1
+        return max(least, -(-len(self.queries) // (2 * self.batch_size)))
 
     def batches(self) -> tuple[Tensor, ...]:
         """An epoch's positions in ``queries``."""
-        together = self.query_group
-        if self.model.encoder is None and self.terms.loss == "softmax":
-            key = self.queries.rel * self.head.num_nodes + self.queries.head
-            _, query, answers = key.unique_consecutive(return_inverse=True, return_counts=True)
+        if (answers := self._answers) is None:
+            together = self.query_group
+        else:
             parts = -(-answers // ANSWERS_TOGETHER)
-            part = torch.randint_like(query, 2**62) % parts[query]
-            together = (parts.cumsum(0) - parts)[query] + part
-        turn = torch.randperm(int(together.max()) + 1, device=together.device)
-        return turn[together].argsort(stable=True).tensor_split(len(self))
-
-    def messages(self, batch: Tensor) -> Triples:
-        """What the encoder sees. It adds the reverses itself, so those are hidden as well."""
-        if self.fixed_messages is not None:
-            return self.fixed_messages
-        hidden = torch.zeros_like(self.group, dtype=torch.bool)
-        hidden[self.query_group[batch]] = True
-        return self.triples[~hidden[self.group]]
+            together = torch.randint_like(self.queries.rel, 2**62)
+            together %= parts.repeat_interleave(answers)
+            together += (parts.cumsum(0) - parts).repeat_interleave(answers)
+        count = int(together.max()) + 1
+        together = narrow(torch.randperm(count, device=together.device), count)[together]
+        return together.argsort(stable=True).tensor_split(len(self))
 
     def loss(self, batch: Tensor) -> Tensor:
+        """Every rank draws for the whole batch, and takes the loss of its own share of that."""
         head, terms, batch = self.head, self.terms, batch.sort().values
-        triples = self.queries[batch]
+        triples, share, total = self.queries[batch], self.world.share, len(batch)
         if terms.loss == "softmax":
             slices = self.shared(batch)
+            asked, parts = self._relation_queries(triples), len(slices)
+            if not (slices := slices[share]):
+                return torch.zeros(())
             anchor, rel = torch.cat([s.anchor for s in slices]), torch.cat([s.rel for s in slices])
             repeats = torch.cat([s.row.bincount() for s in slices])
             candidates = torch.cat([s.candidates for s in slices])
+            answers = torch.cat([s.candidates[s.column] for s in slices])
+            triples = Triples(
+                anchor.repeat_interleave(repeats), rel.repeat_interleave(repeats), answers
+            )
         else:
-            anchor, rel, repeats = triples.head, triples.rel, torch.ones_like(batch)
-            negatives, mask = self.filtered(triples, terms.negatives)
+            negatives, mask = (each[share] for each in self.filtered(triples, terms.negatives))
+            asked, parts = self._relation_queries(triples), total
+            if len(triples := triples[share]) == 0:
+                return torch.zeros(())
+            anchor, rel, repeats = triples.head, triples.rel, torch.ones_like(triples.rel)
             candidates = torch.cat([triples.tail.unsqueeze(1), negatives], dim=1).flatten()
-        asked = self._relation_queries(triples)
+        all_asked, asked = len(asked), asked[self.world.rank :: min(parts, self.world.size)]
 
         # Each entity is looked up once, so the table's gradient has each row once.
         wanted = anchor, candidates, asked.head, asked.tail
         ids, place = torch.cat(wanted).unique(return_inverse=True)
-        z = None if self.model.encoder is None else self.model.encode(self.messages(batch))
-        table = head.entities(ids, z)
+        if self.encoding is None:
+            table = head.entities(ids)
+        else:
+            table = self.encoding(ids, self.query_group[batch])
         rows = dropout(table.index_select(0, place), terms.dropout, self.model.training)
         x, y, *ends = rows.split([len(part) for part in wanted])
         query = head.query(x, rel)
 
         if terms.loss == "softmax":
-            # An anchor is close to its own query, yet seldom drawn, so it always competes.
-            itself = head.compare(query, x.unsqueeze(1), rel).squeeze(1)
-            if self.types is not None:
-                itself = itself.where(self.types.fits(Triples(anchor, rel, anchor)), -torch.inf)
-            sizes = [len(s.anchor) for s in slices]
-            parts = (
-                query.split(sizes),
-                y.split([len(s.candidates) for s in slices]),
-                itself.split(sizes),
-            )
-            loss = torch.stack(list(map(self._softmax, slices, *parts))).sum() / len(batch)
+            loss = self._softmax(slices, Triples(anchor, rel, anchor), x, query, y) / total
         else:
-            scores = head.compare(query, y.unflatten(0, (len(batch), -1)), rel)
-            loss = self._pairwise(scores[:, 0], scores[:, 1:], mask)
+            scores = head.compare(query, y.unflatten(0, (len(triples), -1)), rel)
+            loss = self._pairwise(scores[:, 0], scores[:, 1:], mask) * (len(triples) / total)
         if terms.penalty_weight > 0:
             penalty = self._penalty(triples, ids, table, query, repeats)
-            loss = loss + terms.penalty_weight / len(batch) * penalty
+            loss = loss + terms.penalty_weight / total * penalty
         if len(asked) > 0:
-            scores = head.score_relations(*ends)
-            loss = loss + terms.relation_weight * F.cross_entropy(scores, asked.rel)
+            misses = F.cross_entropy(head.score_relations(*ends), asked.rel, reduction="sum")
+            loss = loss + terms.relation_weight / all_asked * misses
         return loss
 
     def _relation_queries(self, triples: Triples) -> Triples:
@@ -151,7 +163,23 @@ class LinkObjective:
         turned = some.flip(-self.head.num_relations).stack()
         return Triples(*turned.where(turned[1] >= 0, some.stack()))
 
-    def _softmax(self, part: Slice, query: Tensor, candidates: Tensor, itself: Tensor) -> Tensor:
+    def _softmax(
+        self, slices: list[Slice], loops: Triples, x: Tensor, query: Tensor, candidates: Tensor
+    ) -> Tensor:
+        """The sum over the slices' triples. ``loops`` has each query with its own anchor."""
+        sizes = [len(s.anchor) for s in slices]
+        anchors: Sequence[Tensor | None] = [None] * len(slices)
+        if self.terms.rival_anchor:  # An anchor is close to its own query, yet seldom drawn.
+            itself = self.head.compare(query, x.unsqueeze(1), loops.rel).squeeze(1)
+            if self.types is not None:
+                itself = itself.where(self.types.fits(loops), -torch.inf)
+            anchors = itself.split(sizes)
+        parts = query.split(sizes), candidates.split([len(s.candidates) for s in slices]), anchors
+        return torch.stack(list(map(self._slice_loss, slices, *parts))).sum()
+
+    def _slice_loss(
+        self, part: Slice, query: Tensor, candidates: Tensor, itself: Tensor | None
+    ) -> Tensor:
         head, allowed = self.head, None
         if self.types is not None:
             allowed = self.types.allowed(part.anchor, part.rel, part.candidates)
@@ -159,7 +187,7 @@ class LinkObjective:
         left, right = factors or (head.compare(query, candidates, part.rel), None)
         euclidean = factors is not None and head.p_norm is not None
         answers = part.row, part.column
-        rival = (part.anchor_column, itself) if self.terms.rival_anchor else None
+        rival = None if itself is None else (part.anchor_column, itself)
         mean = shared_softmax_loss(left, right, answers, part.log_weight, allowed, euclidean, rival)
         return len(part.row) * mean
 

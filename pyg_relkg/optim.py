@@ -20,25 +20,26 @@ class RowOptimizer(torch.optim.Optimizer):
     def __init__(self, params: Iterable[Any], name: str, lr: float) -> None:
         if name not in MOMENTS:
             raise ValueError(f"Expected an optimiser among {list(MOMENTS)} (got {name!r})")
-        super().__init__(params, {"name": name, "lr": lr})
+        super().__init__(params, {"name": name, "lr": lr, "weight_decay": 0.0})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
-                    self._step(weight, weight.grad, group["name"], group["lr"])
+                    self._step(weight, weight.grad, group)
 
-    def _step(self, weight: Tensor, grad: Tensor, name: str, lr: float) -> None:
+    def _step(self, weight: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
+        name = group["name"]
         if not (state := self.state[weight]):
             state.update({key: torch.zeros_like(weight) for key in MOMENTS[name]})
             state["step"] = torch.zeros(())
         tables = [weight, *(state[key] for key in MOMENTS[name])]
         if not grad.is_sparse:
-            return _update(name, lr, state["step"], grad, *tables)
+            return _update(group, state["step"], grad, *tables)
         rows, values = touched_rows(grad)
         parts = [table.index_select(0, rows) for table in tables]
-        _update(name, lr, state["step"], values, *parts)
+        _update(group, state["step"], values, *parts)
         for table, part in zip(tables, parts, strict=True):
             table[rows] = part
         return None
@@ -52,11 +53,11 @@ def touched_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _update(
-    name: str, lr: float, step: Tensor, grad: Tensor, weight: Tensor, *moments: Tensor
+    group: dict[str, Any], step: Tensor, grad: Tensor, weight: Tensor, *moments: Tensor
 ) -> None:
-    shared: dict[str, Any] = {"lr": lr, "weight_decay": 0.0, "maximize": False}
-    shared |= {"state_steps": [step], "fused": weight.is_cpu}
-    if name == "adagrad":
+    shared: dict[str, Any] = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
+    shared |= {"maximize": False, "state_steps": [step], "fused": weight.is_cpu}
+    if group["name"] == "adagrad":
         adagrad([weight], [grad], [moments[0]], lr_decay=0.0, eps=1e-10, **shared)
     else:
         shared |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}

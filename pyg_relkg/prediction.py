@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pyg_relkg.evaluation import Scorer, batch_rows
+from pyg_relkg.evaluation import Scorer, batch_rows, score_chunks
 from pyg_relkg.ops.ranks import check_scores
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
@@ -23,18 +23,27 @@ def top_tails(
     known: TripleIndex | None = None,
     types: TypeConstraint | None = None,
     among: slice = slice(None),
+    chunk_size: int | None = None,
 ) -> Answers:
     """Up to ``k`` tails for each query that are not ``known``, fit its types and lie ``among``."""
-    parts = []
-    for rows in _batches(anchor, batch_rows(num_nodes)):
-        scores = scorer(anchor[rows], rel[rows])
-        allowed = torch.zeros_like(scores, dtype=torch.bool)
-        allowed[:, among] = True
-        if types is not None:
-            allowed &= types.allowed(anchor[rows], rel[rows])
-        if known is not None:
-            allowed[known.answers(anchor[rows], rel[rows])] = False
-        parts.append(_best(rows, scores, allowed, k))
+    parts, wanted = [], torch.zeros(num_nodes, dtype=torch.bool, device=anchor.device)
+    wanted[among] = True
+    for rows in _batches(anchor, batch_rows(min(num_nodes, (chunk_size or num_nodes) + k))):
+        asked = anchor[rows], rel[rows]
+        for chunk, scores in score_chunks(scorer, *asked, num_nodes, chunk_size):
+            allowed = wanted[chunk].repeat(len(rows), 1)
+            if types is not None:
+                allowed &= types.allowed(*asked, chunk)
+            if known is not None:
+                allowed[known.answers(*asked, chunk)] = False
+            found = _best(scores, allowed, k, chunk.start)
+            if chunk.start == 0:
+                score, answer = found
+            else:
+                scores, answers = torch.cat([score, found[0]], 1), torch.cat([answer, found[1]], 1)
+                score, place = scores.topk(min(k, scores.size(1)))
+                answer = answers.gather(1, place)
+        parts.append(_listed(rows, score, answer))
     return _joined(parts)
 
 
@@ -59,7 +68,7 @@ def top_relations(
         if known is not None:
             allowed &= ~known.contains(triples)
         scores = score_triples(scorer, triples).view(-1, num_relations)
-        parts.append(_best(rows, scores, allowed.view_as(scores), k))
+        parts.append(_listed(rows, *_best(scores, allowed.view_as(scores), k)))
     return _joined(parts)
 
 
@@ -75,10 +84,14 @@ def _batches(ids: Tensor, size: int) -> Iterator[Tensor]:
     yield from torch.arange(ids.numel(), device=ids.device).split(size)
 
 
-def _best(rows: Tensor, scores: Tensor, allowed: Tensor, k: int) -> Answers:
-    check_scores(scores)
-    score, answer = scores.masked_fill(~allowed, -torch.inf).topk(min(k, scores.size(1)))
-    keep = allowed.gather(1, answer)
+def _best(scores: Tensor, allowed: Tensor, k: int, first: int = 0) -> tuple[Tensor, Tensor]:
+    """Each row's top scores, and ids from ``first``. An id is -1 where too few are allowed."""
+    score, column = scores.masked_fill(~allowed, -torch.inf).topk(min(k, scores.size(1)))
+    return score, (column + first).where(allowed.gather(1, column), -1)
+
+
+def _listed(rows: Tensor, score: Tensor, answer: Tensor) -> Answers:
+    keep = answer >= 0
     return rows.unsqueeze(1).expand_as(answer)[keep], answer[keep], score[keep]
 
 

@@ -11,7 +11,7 @@ from torch_geometric.data import Dataset
 from pyg_relkg.config import LinkSettings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.read import files_of_split, read_graph
-from pyg_relkg.datasets import WN18RR, Family, FB15k237
+from pyg_relkg.datasets import WN18RR, Family, FB15k237, OGBLBioKG, OGBLWikiKG2
 from pyg_relkg.datasets.base import SplitDataset
 from pyg_relkg.patterns import twin_groups
 from pyg_relkg.splitting import SUPERVISION, TEST, VAL, split_triples
@@ -19,7 +19,8 @@ from pyg_relkg.text import unknown
 from pyg_relkg.triples import Triples
 from pyg_relkg.vocabulary import Vocabulary
 
-DATASETS = {"fb15k-237": FB15k237, "wn18rr": WN18RR, "family": Family}
+OGB = {"ogbl-biokg": OGBLBioKG, "ogbl-wikikg2": OGBLWikiKG2}
+DATASETS = {"fb15k-237": FB15k237, "wn18rr": WN18RR, "family": Family, **OGB}
 MAX_HELD_OUT = 20_000
 MIN_HELD_OUT = 200
 
@@ -29,7 +30,10 @@ def open_graph(data: Any, **options: Any) -> KnowledgeGraph:
     if isinstance(data, str | os.PathLike):
         path, name = Path(data).expanduser(), str(data).lower().replace("fb15k237", "fb15k-237")
         is_own = path.is_file() or (path.is_dir() and files_of_split(path, "train"))
-        if name in DATASETS and not is_own:
+        folder = path.name.lower().replace("_", "-")
+        if folder in OGB and (path / "split").is_dir() and not is_own:
+            data = OGB[folder](path)
+        elif name in DATASETS and not is_own:
             data = DATASETS[name]()
         elif not path.exists():
             hint = (
@@ -51,7 +55,8 @@ def with_splits(graph: KnowledgeGraph, given: dict[str, Any]) -> KnowledgeGraph:
     targets = [names.relation(name) for name in given.get("target_relation", ())]
     if given.get("all_facts"):
         whole = graph.facts.unique(graph.num_nodes)
-        return replace(graph, train=whole, val=whole[:0], test=whole[:0], supervision=None)
+        graph = replace(graph, supervision=None, benchmark="", negatives={})
+        return replace(graph, train=whole, val=whole[:0], test=whole[:0])
 
     if len(graph.val) == 0:
         count = len(of_relations(graph.train, targets))

@@ -12,6 +12,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.files import write_bytes
 from pyg_relkg.jobs import BaseRun
 from pyg_relkg.training import Record
@@ -29,7 +30,7 @@ def write(
     vectors: Tensor,
     groups: np.ndarray,
 ) -> None:
-    """``vectors`` and ``groups`` place and colour each entity on the map."""
+    """``vectors`` and ``groups`` place and colour the entities of :func:`map_sample`."""
     held_out = {name: run.metrics[name] for name in ("val", "test") if name in run.metrics}
     headline = pd.DataFrame([{"split": name, **values} for name, values in held_out.items()]).drop(
         columns="protocol", errors="ignore"
@@ -50,6 +51,25 @@ def write(
         settings=asdict(run.settings),
     )
     write_bytes(path, page.encode(errors="replace"))
+
+
+def map_sample(num_nodes: int) -> Tensor:
+    return torch.randperm(num_nodes, generator=torch.Generator().manual_seed(0))[:MAX_POINTS]
+
+
+def entity_groups(graph: KnowledgeGraph, ids: Tensor) -> np.ndarray:
+    """Each entity's type or, in a graph without types, the relation that it has most of."""
+    if graph.is_typed:
+        return np.array(list(graph.entities), dtype=object)[graph.node_type[ids].numpy()]
+    train, count = graph.train, graph.num_relations
+    wanted = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(0, ids, True)
+    edges = train[wanted[train.head] | wanted[train.tail]].with_reverse(count)
+    key, size = (edges.head * 2 * count + edges.rel).unique(return_counts=True)
+    entity, role = np.divmod(key[size.argsort(stable=True)].numpy(), 2 * count)
+    roles = [f"mostly {end} of {name}" for end in ("head", "tail") for name in graph.relations]
+    groups = np.full(graph.num_nodes, "no training edges", dtype=object)
+    groups[entity] = np.array(roles, dtype=object)[role]
+    return groups[ids.numpy()]
 
 
 def _cell(value: object) -> str:
@@ -73,17 +93,16 @@ def _curves(history: list[Record], monitor: str) -> str:
 
 def _map(run: BaseRun, vectors: Tensor, groups: np.ndarray) -> tuple[list[tuple], dict[str, str]]:
     """The first two principal components of a sample of entities, scaled to the unit square."""
-    sample = torch.randperm(len(vectors), generator=torch.Generator().manual_seed(0))[:MAX_POINTS]
-    centred = vectors[sample].double() - vectors[sample].double().mean(0)
+    sample = map_sample(run.graph.num_nodes)
+    centred = vectors.double() - vectors.double().mean(0)
     axes = torch.linalg.svd(centred, full_matrices=False).Vh[:2]
     xy = torch.nn.functional.pad(centred @ axes.T, (0, 2 - len(axes)))
     xy = (xy - xy.amin(0)) / (xy.amax(0) - xy.amin(0)).clamp(min=1e-12)
-    shown = groups[sample.numpy()]
-    legend = dict(zip(pd.Series(shown).value_counts().index, COLOURS, strict=False))
+    legend = dict(zip(pd.Series(groups).value_counts().index, COLOURS, strict=False))
     points = []
-    for i, (x, y), group in zip(sample.tolist(), xy.tolist(), shown, strict=True):
+    for i, (x, y), group in zip(sample.tolist(), xy.tolist(), groups, strict=True):
         name = (run.graph.labels or run.graph.names)[i]
         points.append((x, y, legend.get(group, OTHER_COLOUR), f"{name} ({group})"))
-    if len(set(shown)) > len(legend):
+    if len(set(groups)) > len(legend):
         legend["(others)"] = OTHER_COLOUR
     return points, legend

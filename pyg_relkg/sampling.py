@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg.ops.basic import sorted_values
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
 SLICE_SIZE = 256
@@ -75,7 +76,7 @@ class SharedSampler:
     def __init__(self, queries: Triples, counts: list[int], number: int) -> None:
         self.queries, self.counts, self.number = queries, counts, number
         position = torch.arange(len(queries), device=queries.tail.device)
-        self._by_answer = (queries.tail * len(queries) + position).sort().values
+        self._by_answer = sorted_values(position.add_(queries.tail, alpha=len(queries)))
 
     def __call__(self, batch: Tensor) -> list[Slice]:
         """``batch`` holds distinct positions in ``queries``, in rising order."""

@@ -15,11 +15,11 @@ from torch import Tensor
 
 import pyg_relkg
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
-from pyg_relkg.files import partial_path, write_bytes
+from pyg_relkg.files import atomic, partial_path, write_bytes
 from pyg_relkg.training import Record, State, Weights
 from pyg_relkg.triples import Triples
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, NAMES, GRAPH = "run.json", "names.json", "graph.safetensors"
 MODEL, METRICS, LOG = "model.safetensors", "metrics.json", "log.jsonl"
 CHECKPOINT, REPORT, PREDICTIONS = "checkpoint.safetensors", "report.html", "predictions.csv"
@@ -31,14 +31,26 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(value, indent=1) + "\n").encode()
 
 
-def tensor_bytes(tensors: Weights, metadata: dict[str, str] | None = None) -> bytes:
+def _plain(tensors: Weights) -> Weights:
     plain, seen = {}, set()
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()
         address = tensor.untyped_storage().data_ptr()  # safetensors refuses shared memory.
         plain[name] = tensor.clone() if address in seen else tensor
         seen.add(address)
-    return safetensors.torch.save(plain, metadata)
+    return plain
+
+
+def _write_tensors(path: Path, tensors: Weights, metadata: dict[str, str] | None = None) -> None:
+    """Straight to the file: as bytes, a large table would be in memory three times."""
+    with atomic(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # safetensors would make it readable by its owner alone.
+        try:
+            safetensors.torch.save_file(_plain(tensors), partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(None, str(error)) from error
+        partial.chmod(mode)
 
 
 def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> dict[str, bytes]:
@@ -48,18 +60,29 @@ def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> d
     tensors |= {f"x.{name}": x for name, x in graph.features.items()}
     if graph.supervision is not None:
         tensors["supervision"] = graph.supervision
-    return {NAMES: json_bytes(names | (extra or {})), GRAPH: tensor_bytes(tensors)}
+    if graph.benchmark:
+        names["benchmark"] = graph.benchmark
+        tensors |= {f"negatives.{split}": ids for split, ids in graph.negatives.items()}
+    return {
+        NAMES: json_bytes(names | (extra or {})),
+        GRAPH: safetensors.torch.save(_plain(tensors)),
+    }
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _state_digest(tensors: Weights, history: str) -> str:
-    digest = hashlib.sha256(history.encode())
+    total = hashlib.sha256(history.encode())
     for name in sorted(tensors):
-        digest.update(_raw(tensors[name]))
-    return digest.hexdigest()
+        total.update(_raw(tensors[name]))
+    return total.hexdigest()
 
 
 def _raw(tensor: Tensor) -> Any:
@@ -83,7 +106,7 @@ class RunFolder:
         try:
             manifest = json.loads((self.path / MANIFEST).read_bytes())
             newer = manifest["format"] > FORMAT
-            whole = newer or manifest.pop("seal") == _digest(_sealed(manifest))
+            whole = newer or manifest.pop("seal") == digest(_sealed(manifest))
         except (ValueError, KeyError, TypeError):
             raise self._damaged(MANIFEST) from None
         if newer:
@@ -95,21 +118,30 @@ class RunFolder:
             raise self._damaged(MANIFEST)
         return manifest
 
-    def read(self, name: str) -> bytes:
+    def _checked(self, name: str) -> Path:
         expected = self.manifest()["sha256"].get(name)
         if not (self.path / name).is_file():
             raise self._damaged(name, "missing")
-        if _digest(content := (self.path / name).read_bytes()) != expected:
+        if _file_digest(self.path / name) != expected:
             raise self._damaged(name)
-        return content
+        return self.path / name
+
+    def read(self, name: str) -> bytes:
+        return self._checked(name).read_bytes()
 
     def graph(self) -> tuple[KnowledgeGraph, dict[str, Any]]:
         """The graph, and whatever else was saved with its names."""
-        names, tensors = json.loads(self.read(NAMES)), safetensors.torch.load(self.read(GRAPH))
+        names = json.loads(self.read(NAMES))
+        mapped = safetensors.torch.load_file(self._checked(GRAPH))
+        # The negatives, gigabytes that only evaluation reads, stay mapped to the file.
+        negatives = {s: mapped.pop(f"negatives.{s}") for s in SPLITS if f"negatives.{s}" in mapped}
+        tensors = {name: tensor.clone() for name, tensor in mapped.items()}
         graph = KnowledgeGraph(
             **{key: names.pop(key) for key in ("entities", "relations", "symmetric", "labels")},
             **{name: Triples(*tensors[name]) for name in SPLITS},  # type: ignore[arg-type]
             supervision=tensors.get("supervision"),
+            benchmark=names.pop("benchmark", ""),
+            negatives=negatives,
         )
         graph.features = {t: tensors[f"x.{t}"] for t in graph.entities if f"x.{t}" in tensors}
         return graph, names
@@ -118,7 +150,8 @@ class RunFolder:
         """The weights, history and metrics. An unfinished run gives its best weights so far."""
         if self.manifest()["finished"]:
             history = [json.loads(line) for line in self.read(LOG).splitlines()]
-            return safetensors.torch.load(self.read(MODEL)), history, json.loads(self.read(METRICS))
+            weights = safetensors.torch.load_file(self._checked(MODEL))
+            return weights, history, json.loads(self.read(METRICS))
         if (state := self.checkpoint()) is None:
             raise ValueError(f"{self.path} is unfinished and has no weights yet. Use --resume")
         return state.best or state.weights, state.history, {}
@@ -189,7 +222,7 @@ class RunFolder:
             "finished": False,
             "settings": settings,
             "versions": {"pyg_relkg": pyg_relkg.__version__, **versions},
-            "sha256": {name: _digest(content) for name, content in files.items()},
+            "sha256": {name: digest(content) for name, content in files.items()},
         }
         self._write_manifest(manifest)
         for name in MODEL, METRICS, REPORT, PREDICTIONS:
@@ -199,7 +232,7 @@ class RunFolder:
 
     def holds(self, files: dict[str, bytes]) -> bool:
         digests = self.manifest()["sha256"]
-        return all(digests.get(name) == _digest(content) for name, content in files.items())
+        return all(digests.get(name) == digest(content) for name, content in files.items())
 
     def write_log(self, history: list[Record]) -> None:
         write_bytes(self.path / LOG, _log_bytes(history))
@@ -213,25 +246,21 @@ class RunFolder:
         tensors = {f"{p}/{name}": t for p in parts for name, t in getattr(state, p).items()}
         history = json.dumps(state.history)
         about = {"history": history, "sha256": _state_digest(tensors, history)}
-        write_bytes(self.path / CHECKPOINT, tensor_bytes(tensors, about))
+        _write_tensors(self.path / CHECKPOINT, tensors, about)
 
     def finish(self, weights: Weights, history: list[Record], metrics: dict[str, Any]) -> None:
         manifest = self.manifest()
-        files = {
-            MODEL: tensor_bytes(weights),
-            LOG: _log_bytes(history),
-            METRICS: json_bytes(metrics),
-        }
-        for name, content in files.items():
-            write_bytes(self.path / name, content)
-            manifest["sha256"][name] = _digest(content)
+        _write_tensors(self.path / MODEL, weights)
+        self.write_log(history)
+        write_bytes(self.path / METRICS, json_bytes(metrics))
+        manifest["sha256"] |= {n: _file_digest(self.path / n) for n in (MODEL, LOG, METRICS)}
         self._write_manifest(manifest | {"finished": True})
         for leftover in [self.path / CHECKPOINT, *(partial_path(self.path / f) for f in FILES)]:
             leftover.unlink(missing_ok=True)
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
         write_bytes(
-            self.path / MANIFEST, json_bytes(manifest | {"seal": _digest(_sealed(manifest))})
+            self.path / MANIFEST, json_bytes(manifest | {"seal": digest(_sealed(manifest))})
         )
 
 

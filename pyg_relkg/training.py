@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from pyg_relkg.distributed import ALONE, World
+
 Record = dict[str, Any]
 Weights = dict[str, Tensor]
 AVERAGES_PER_EPOCH = 16
@@ -23,7 +25,8 @@ class Objective(Protocol):
 
     def batches(self) -> Sequence[Any]: ...
 
-    def loss(self, batch: Any) -> Tensor: ...
+    def loss(self, batch: Any) -> Tensor:
+        """This rank's part of the batch's loss. Draws that all ranks share must come first."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,10 @@ def best_record(history: list[Record], monitor: str) -> Record:
     return max(validated, key=lambda record: record["val"][monitor]) if validated else history[-1]
 
 
+def _seed(*numbers: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+
+
 @contextmanager
 def seeded(seed: int, stream: int, device: torch.device) -> Iterator[None]:
     """Makes a block repeatable, and leaves the caller's random state as it was."""
@@ -63,7 +70,7 @@ def seeded(seed: int, stream: int, device: torch.device) -> Iterator[None]:
     was = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
     with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
-        torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
+        _seed(seed, stream)
         if devices and not was:  # The CPU kernels that we use are deterministic as they are.
             torch.use_deterministic_algorithms(True, warn_only=True)
         try:
@@ -85,6 +92,7 @@ class Trainer:
         schedule: See :class:`Schedule`.
         validate: Gives metrics for the model's present weights. Without it, the last are kept.
         monitor: The metric to maximise.
+        world: The processes that share each batch. All take the same steps.
     """
 
     def __init__(
@@ -95,9 +103,11 @@ class Trainer:
         schedule: Schedule,
         validate: Callable[[], dict[str, float]] | None = None,
         monitor: str = "mrr",
+        world: World = ALONE,
     ) -> None:
         self.model, self.optimizer, self.objective = model, optimizer, objective
         self.schedule, self.validate, self.monitor = schedule, validate, monitor
+        self.world, self._time_used = world, 0.0
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.device = next(model.parameters()).device
         self.history: list[Record] = []
@@ -105,8 +115,10 @@ class Trainer:
         self.best: Weights = {}
 
     def fit(self, on_epoch: Callable[[Record], None] | None = None, progress: bool = True) -> None:
+        self._synchronize()
         steps, done = len(self.objective), len(self.history)
         self._started = time.monotonic() - (self.history[-1]["seconds"] if done else 0)
+        self._read_clock()
         total = self.schedule.epochs * steps
         with tqdm(total=total, initial=done * steps, disable=None if progress else True) as bar:
             while not (self.history and "stop" in self.history[-1]):
@@ -127,12 +139,12 @@ class Trainer:
         for step, batch in enumerate(self.objective.batches(), start=first):
             losses.append(self._step(batch, step))
             bar.update()
-            if self._time_used() >= 1:
+            if self._time_used >= 1:
                 break
         if not all(weight.sum().isfinite() for weight in self.model.parameters()):
             raise FloatingPointError(f"Training diverged in epoch {epoch}; try a lower 'lr'")
         record: Record = {"epoch": epoch, "loss": sum(losses) / len(losses)}
-        if self._time_used() >= 1 or epoch >= schedule.epochs:
+        if self._time_used >= 1 or epoch >= schedule.epochs:
             record["stop"] = "epochs" if epoch >= schedule.epochs else "minutes"
         self.history.append(record)
         if "stop" in record or epoch % schedule.validate_every == 0:
@@ -142,22 +154,27 @@ class Trainer:
 
     def _step(self, batch: Any, step: int) -> float:
         schedule = self.schedule
-        left = 1 - max(step / (schedule.epochs * len(self.objective)), self._time_used())
+        left = 1 - max(step / (schedule.epochs * len(self.objective)), self._time_used)
         scale = min(1, max(0, left) / schedule.decay) if schedule.decay > 0 else 1
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * scale
         self.optimizer.zero_grad()
+        if self.world.size > 1:  # The ranks' own draws have taken their generators apart.
+            _seed(schedule.seed, step, 1)
         loss = self.objective.loss(batch)
-        if not math.isfinite(value := loss.item()):
+        if loss.requires_grad:  # A rank may have no part in a small batch.
+            loss.backward()
+        if not math.isfinite(value := self.world.sum(loss.detach().cpu().double()).item()):
             raise FloatingPointError(
                 f"Training diverged: the loss is {value} at step {step + 1}; try a lower 'lr'"
             )
-        loss.backward()
+        self.world.sum_gradients(list(self.model.parameters()))
         self.optimizer.step()
+        self._read_clock()
         # A pass over all weights costs more than a sparse step, so only some steps are averaged.
         steps = len(self.objective)
         stride = -(-steps // AVERAGES_PER_EPOCH)
-        if self.average and ((steps - 1 - step % steps) % stride == 0 or self._time_used() >= 1):
+        if self.average and ((steps - 1 - step % steps) % stride == 0 or self._time_used >= 1):
             share = min(1, stride / (schedule.average * (step + 1)))
             for name, weight in self.model.state_dict().items():
                 if weight.is_floating_point():
@@ -166,28 +183,46 @@ class Trainer:
 
     def _judge(self, record: Record) -> None:
         """Validates the weights that would be kept, and keeps them if they are the best."""
-        current = self._copy()
-        if self.average:
-            self.model.load_state_dict(self.average)
-        if self.validate is not None:
-            self.model.eval()
-            with torch.no_grad():
-                record["val"] = self.validate()
-        best = best_record(self.history, self.monitor)
-        if best is record:
-            self.best = self._copy() if self.average else current
-        if self.average:
-            self.model.load_state_dict(current)
+        with self._averaged():
+            if self.validate is not None:
+                self.model.eval()
+                with torch.no_grad():
+                    record["val"] = self.validate()
+            best = best_record(self.history, self.monitor)
+            if best is record:
+                self.best = {}  # Freed before the new copy is made.
+                self.best = self._copy("cpu")
         since = (record["epoch"] - best["epoch"]) // self.schedule.validate_every
         if 0 < self.schedule.patience <= since:
             record.setdefault("stop", "patience")
 
-    def _time_used(self) -> float:
-        limit = 60 * self.schedule.minutes
-        return (time.monotonic() - self._started) / limit if limit > 0 else 0.0
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        """Puts the average in the weights' place, without a copy of either."""
+        weights = self.model.state_dict(keep_vars=True)
+        own = {name: weights[name].data for name in self.average}
+        for name, average in self.average.items():
+            weights[name].data = average
+        try:
+            yield
+        finally:
+            for name, data in own.items():
+                weights[name].data = data
 
-    def _copy(self) -> Weights:
-        return {name: weight.clone() for name, weight in self.model.state_dict().items()}
+    def _read_clock(self) -> None:
+        if (limit := 60 * self.schedule.minutes) > 0:
+            self._time_used = self.world.lead(lambda: (time.monotonic() - self._started) / limit)
+
+    def _copy(self, device: str | None = None) -> Weights:
+        weights = self.model.state_dict()
+        return {name: weight.to(device, copy=True) for name, weight in weights.items()}
+
+    def _synchronize(self) -> None:
+        """Gives all ranks the state of the first, which alone reads the checkpoint."""
+        if self.world.size > 1:
+            own = self.state()
+            parts = map(self.world.broadcast, (own.weights, own.optimizer, own.average, own.best))
+            self.restore(State(self.world.lead(lambda: own.history), *parts))
 
     def state(self) -> State:
         moments = {

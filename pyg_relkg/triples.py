@@ -9,6 +9,14 @@ from torch import Tensor
 from pyg_relkg.ops.basic import check_range, expand_ranges, sorted_distinct
 
 
+def check_key_size(num_nodes: int, num_relations: int) -> None:
+    if num_relations * num_nodes**2 >= 2**63:
+        raise ValueError(
+            f"Expected relations x entities^2 below 2^63 (got {num_nodes:,} entities and "
+            f"{num_relations:,} relations, reverses included)"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Triples:
     """Three id tensors of shape ``[triples]``."""
@@ -28,8 +36,8 @@ class Triples:
 
     @staticmethod
     def cat(parts: Iterable["Triples"]) -> "Triples":
-        stacked = [part.stack() for part in parts] or [torch.empty(3, 0, dtype=torch.long)]
-        return Triples(*torch.cat(stacked, dim=1))
+        ids = [(p.head, p.rel, p.tail) for p in parts] or [tuple(torch.empty(3, 0).long())]
+        return Triples(*map(torch.cat, zip(*ids, strict=True)))
 
     def __len__(self) -> int:
         return self.head.numel()
@@ -64,11 +72,8 @@ class Triples:
 
     def keys(self, num_nodes: int) -> Tensor:
         """An integer for each triple, which orders them by relation, head and tail."""
-        if len(self) > 0 and (int(self.rel.max()) + 1) * num_nodes**2 >= 2**63:
-            raise ValueError(
-                f"Expected relations x entities^2 below 2^63 (got {num_nodes:,} entities and "
-                f"{int(self.rel.max()) + 1:,} relations, reverses included)"
-            )
+        if len(self) > 0:
+            check_key_size(num_nodes, int(self.rel.max()) + 1)
         return (self.rel.long() * num_nodes + self.head) * num_nodes + self.tail
 
     def unique(self, num_nodes: int) -> "Triples":
@@ -84,12 +89,14 @@ class Triples:
 class TripleIndex:
     """A set of triples that answers tail queries in bulk.
 
-    To serve head queries too, build it from ``triples.with_reverse(num_relations)``.
+    With ``num_relations`` it holds their reverses too, and so serves head queries.
     """
 
-    def __init__(self, triples: Triples, num_nodes: int) -> None:
-        self.num_nodes = num_nodes
-        self.keys = sorted_distinct(triples.keys(num_nodes))
+    def __init__(self, triples: Triples, num_nodes: int, num_relations: int | None = None) -> None:
+        self.num_nodes, keys = num_nodes, triples.keys(num_nodes)
+        if num_relations is not None:
+            keys = torch.cat([keys, triples.flip(num_relations).keys(num_nodes)])
+        self.keys = sorted_distinct(keys)
 
     def contains(self, triples: Triples) -> Tensor:
         keys = triples.keys(self.num_nodes)
@@ -101,13 +108,16 @@ class TripleIndex:
         """The key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""
         return (rel.long() * self.num_nodes + anchor) * self.num_nodes
 
-    def answers(self, anchor: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
-        """Every known answer of the queries, as (the query's position, the answer)."""
-        first = self.first_key(anchor, rel)
+    def answers(
+        self, anchor: Tensor, rel: Tensor, among: slice = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        """The known answers, as (the query's position, the answer's position ``among``)."""
+        low, high, _ = among.indices(self.num_nodes)
+        first = self.first_key(anchor, rel) + low
         start = torch.searchsorted(self.keys, first)
-        count = torch.searchsorted(self.keys, first + self.num_nodes) - start
+        count = torch.searchsorted(self.keys, first + (high - low)) - start
         query, position = expand_ranges(start, count)
-        return query, self.keys[position] % self.num_nodes
+        return query, self.keys[position] - first[query]
 
 
 class TypeConstraint:
@@ -130,8 +140,10 @@ class TypeConstraint:
     def fits(self, triples: Triples) -> Tensor:
         return self._joins.contains(self._types_of(triples))
 
-    def allowed(self, anchor: Tensor, rel: Tensor, candidates: Tensor | None = None) -> Tensor:
+    def allowed(
+        self, anchor: Tensor, rel: Tensor, candidates: Tensor | slice = slice(None)
+    ) -> Tensor:
         """``[queries, candidates]``, for all entities or for shared candidates."""
         types = anchor.new_zeros(anchor.numel(), self.counts.numel(), dtype=torch.bool)
         types[self._joins.answers(self.node_type[anchor], rel)] = True
-        return types[:, self.node_type if candidates is None else self.node_type[candidates]]
+        return types[:, self.node_type[candidates]]

@@ -10,7 +10,9 @@ from torch.testing import assert_close
 import pyg_relkg as relkg
 from pyg_relkg.classifier_run import class_metrics
 from pyg_relkg.data.queries import read_labels
-from pyg_relkg.nn.entity_classifier import EntityClassifier, neighbourhood
+from pyg_relkg.neighbors import NeighborSampler
+from pyg_relkg.nn import entity_classifier
+from pyg_relkg.nn.entity_classifier import EntityClassifier
 
 from .data.test_split import users_graph
 from .test_evaluation import random_triples
@@ -22,13 +24,16 @@ LABELS = {f"p{i}": ["007", "7", "=NA"][i % 3] for i in range(120)}
 
 
 @pytest.mark.parametrize("hops", [1, 2, 3])
-def test_the_neighbourhood_gives_the_whole_graphs_output(hops):
-    edges, targets = random_triples(150, 100, 3), torch.tensor([9, 2, 40])
-    model, x = EntityClassifier(torch.arange(100), 100, 3, [4] * hops, 2), torch.arange(100)
+def test_the_neighbourhood_gives_the_whole_graphs_output(hops, monkeypatch):
+    monkeypatch.setattr(entity_classifier, "CHUNK_EDGES", 20)
+    triples, targets = random_triples(70, 100, 3), torch.tensor([9, 2, 40])
+    model, x = EntityClassifier(torch.arange(100), 100, 6, [4] * hops, 2), torch.arange(100)
+    edges, sampler = triples.with_reverse(3), NeighborSampler(triples, 100, 3)
     for depth, conv in enumerate(model.convs):
         x = conv(x.relu() if depth else x, edges.edge_index, edges.rel)
-    around = neighbourhood(edges, targets, 100, hops)
+    around = sampler(targets, [-1] * hops)
     assert_close(model(around), x[targets])
+    assert_close(model.inference(sampler), x)
     assert len(around.nodes) < 50
 
 

@@ -20,9 +20,8 @@ def rows(triples):
 
 def lookup(table):
     def scorer(anchor, rel, candidates=None):
-        return (
-            table[rel, anchor] if candidates is None else table[rel, anchor].gather(1, candidates)
-        )
+        scores = table[rel, anchor]
+        return scores if candidates is None else scores.gather(1, candidates.expand(len(rel), -1))
 
     return scorer
 
@@ -30,7 +29,8 @@ def lookup(table):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("filtered", [False, True])
 @pytest.mark.parametrize("typed", [False, True])
-def test_equals_brute_force(seed, filtered, typed, monkeypatch):
+@pytest.mark.parametrize("chunk_size", [None, 1, 5])
+def test_equals_brute_force(seed, filtered, typed, chunk_size, monkeypatch):
     torch.manual_seed(seed)
     monkeypatch.setattr(evaluation, "SCORES_PER_BATCH", 50)
     table = torch.tensor([-torch.inf, -1, 0, 1e-42, 2, torch.inf])[torch.randint(6, (6, 12, 12))]
@@ -44,7 +44,9 @@ def test_equals_brute_force(seed, filtered, typed, monkeypatch):
         best, worst = 1 + (scores > table[r, h, t]).sum(), 1 + (scores >= table[r, h, t]).sum()
         expected.append(float(best + worst) / 2)
     types = TypeConstraint([4, 4, 4], known.with_reverse(3)) if typed else None
-    ranks = rank_triples(lookup(table), test, 12, 3, known if filtered else None, types=types)
+    ranks = rank_triples(
+        lookup(table), test, 12, 3, known if filtered else None, types=types, chunk_size=chunk_size
+    )
     assert ranks["rank"].tolist() == expected
     if filtered and not typed:
         lists = dict.fromkeys(["head", "tail"], torch.arange(12).expand(30, 12))

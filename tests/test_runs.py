@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import safetensors.torch
+from safetensors.torch import save
 from torch.testing import assert_close
 
 import pyg_relkg as relkg
@@ -89,7 +91,7 @@ def test_damage_is_named(family_run, tmp_path, name):
 
 
 def test_a_newer_format(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": storage.FORMAT + 1}))
     with pytest.raises(ValueError, match="Upgrade"):
         relkg.load(tmp_path)
 
@@ -111,6 +113,7 @@ def test_resumes_exactly_after_a_full_disk_at_any_write(model, tmp_path, monkeyp
         out = tmp_path / str(failing)
         with monkeypatch.context() as patch:
             patch.setattr(Path, "write_bytes", fill_up)
+            patch.setattr(safetensors.torch, "save_file", lambda t, p, m: fill_up(p, save(t, m)))
             try:
                 relkg.train(SMALL, model, out, **OPTIONS)
                 break

@@ -8,17 +8,29 @@ from collections.abc import Sequence
 from pyg_relkg.cli.parser import parser
 from pyg_relkg.text import say
 
+SHARED = ("train", "classify", "evaluate")
+"""The commands that the processes of a ``torchrun`` job share. The first does the others alone."""
+
+
+def is_first_process() -> bool:
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
     # Large tensors then sit on huge pages, which saves a fault for every 4 KiB of each.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    command, leads = options.pop("command"), is_first_process()
+    if not leads and command not in SHARED:
+        return 0
     try:
         from pyg_relkg.cli import commands
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Note: {message}")
-            getattr(commands, options.pop("command"))(**options)
+            if not leads:
+                warnings.simplefilter("ignore")
+            getattr(commands, command)(**options)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -26,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("Interrupted. To go on with a training run, repeat its command with --out and --resume")
         return 130
-    except (ValueError, OSError, MemoryError, FloatingPointError) as error:
+    except (ValueError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError) as error:
         message = str(error) or type(error).__name__
         if isinstance(error, OSError) and error.strerror:
             message = f"{error.strerror}: {error.filename}" if error.filename else error.strerror

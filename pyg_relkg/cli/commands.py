@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from pyg_relkg import api
+from pyg_relkg.build import pick_device
 from pyg_relkg.classifier_run import ClassifierRun
+from pyg_relkg.cli import is_first_process
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
+from pyg_relkg.distributed import World
 from pyg_relkg.files import TABLE_SUFFIXES, check_output, write_table
 from pyg_relkg.jobs import BaseRun
 from pyg_relkg.text import say
 
 
 def demo() -> None:
-    run = api.train("family", model="rgcn-complex", epochs=30)
+    run = api.train("family", model="rgcn-complex", epochs=30, distributed=False)
     print("Filtered metrics on the test triples:")
     show_metrics(run.metrics["test"], as_json=False)
     print("\nThe best tails that training did not show, and whether they are held-out facts:")
@@ -27,7 +30,8 @@ def train(data: str, as_json: bool = False, **options: Any) -> None:
 
 def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:
     run = api.classify(data, labels, **_with_out(data, "classify", options))
-    say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
+    if is_first_process():
+        say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
     _show_result(run, as_json)
 
 
@@ -40,6 +44,8 @@ def _with_out(data: str, model: str | None, options: dict[str, Any]) -> dict[str
 
 
 def _show_result(run: BaseRun, as_json: bool) -> None:
+    if not is_first_process():
+        return
     split = next((name for name in ("test", "val") if name in run.metrics), None)
     say(
         f"Metrics on the {split} split:"
@@ -60,17 +66,21 @@ def evaluate(
     overwrite: bool = False,
     as_json: bool = False,
 ) -> None:
-    opened = api.load(run, device)
-    if isinstance(opened, ClassifierRun):
-        if by or raw or ranks:
-            raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
-        return show_metrics(opened.evaluate(split), as_json)
+    world = World.join()
+    opened = api.load(run, str(pick_device(device, world)))
+    opened.world = world
+    if isinstance(opened, ClassifierRun) and (by or raw or ranks):
+        raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
     if ranks is not None:
-        check_output(Path(ranks), TABLE_SUFFIXES, overwrite)
-        write_table(opened.ranks(split, not raw), Path(ranks))
+        world.lead(lambda: check_output(Path(ranks), TABLE_SUFFIXES, overwrite))
+        table = opened.ranks(split, not raw)
+        world.lead(lambda: write_table(table, Path(ranks)))
     if by is not None:
-        return show_table(opened.evaluate_by(by, split, hits, not raw).reset_index(), as_json)
-    return show_metrics(opened.evaluate(split, hits, not raw), as_json)
+        table = opened.evaluate_by(by, split, hits, not raw).reset_index()
+        return world.lead(lambda: show_table(table, as_json))
+    options = () if isinstance(opened, ClassifierRun) else (hits, not raw)
+    values = opened.evaluate(split, *options)
+    return world.lead(lambda: show_metrics(values, as_json))
 
 
 def predict(

@@ -82,7 +82,8 @@ def parser() -> Parser:
 
 def _data_options(sub: Parser) -> None:
     what = (
-        "fb15k-237, wn18rr, family, a file of triples, or a folder of train, valid and test files"
+        "fb15k-237, wn18rr, family, ogbl-biokg, ogbl-wikikg2, a file of triples, or a folder of "
+        "train, valid and test files"
     )
     sub.add_argument("data", metavar="DATA", help=what)
     group = sub.add_argument_group("reading DATA")

@@ -30,6 +30,10 @@ class KnowledgeGraph:
     features: dict[str, Tensor] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
     """A readable label for each entity, or none at all."""
+    benchmark: str = ""
+    """The OGB data set that this is, if any."""
+    negatives: dict[str, Tensor] = field(default_factory=dict)
+    """A benchmark's rivals for its held-out splits, as ``[2, triples, C]`` tails and heads."""
 
     @property
     def counts(self) -> list[int]:
@@ -90,9 +94,15 @@ class KnowledgeGraph:
         return TypeConstraint(self.counts, joins.to(device))
 
     def tidied(self) -> "KnowledgeGraph":
-        """Each triple once, in the last split that has or implies it, and sorted."""
+        """Each triple once, in the last split that has or implies it, and sorted.
+
+        A split with official negatives stays as it is.
+        """
         size = self.num_nodes
-        train, val, test = (self.split(name).unique(size) for name in SPLITS)
+        train, val, test = (
+            self.split(name) if name in self.negatives else self.split(name).unique(size)
+            for name in SPLITS
+        )
         if (
             repeats := sum(map(len, (self.train, self.val, self.test)))
             - len(train)
@@ -104,7 +114,8 @@ class KnowledgeGraph:
         if self.is_split:
             before = len(train) + len(val)
             train = train[~train.isin(self._implied(Triples.cat([val, test])), size)]
-            val = val[~val.isin(self._implied(test), size)]
+            if "val" not in self.negatives:
+                val = val[~val.isin(self._implied(test), size)]
             if leaks := before - len(train) - len(val):
                 warnings.warn(
                     f"{leaks:,} training or validation triples are left out, because they repeat "

@@ -17,13 +17,15 @@ from pyg_relkg.text import clean
 from pyg_relkg.triples import Triples
 
 NAME_TABLES = ("entity_names", "relation_names", "node_type_names")
-LABEL_KEYS = ("edge_label_index", "edge_label")
+NEGATIVE_KEYS = ("tail_neg", "head_neg")
+LABEL_KEYS = ("edge_label_index", "edge_label", *NEGATIVE_KEYS)
 
 
 class RelationalData(HeteroData):
     """``HeteroData`` whose ``subgraph`` also cuts and renumbers ``edge_label_index``.
 
     PyG's leaves it with the old node ids, or fails if it is as long as ``edge_index``.
+    Official negatives are dropped, since they would no longer be the official ones.
     """
 
     def subgraph(self, subset_dict: dict[str, Tensor]) -> "RelationalData":
@@ -60,8 +62,10 @@ def safe_keys(names: Iterable[str], taken: Iterable[str]) -> list[str]:
     return keys
 
 
-def to_hetero_data(graph: KnowledgeGraph, seen: Triples, labelled: Triples | None) -> HeteroData:
-    """``seen`` becomes ``edge_index`` and ``labelled`` becomes ``edge_label_index``."""
+def to_hetero_data(
+    graph: KnowledgeGraph, seen: Triples, labelled: Triples | None, negatives: Tensor | None = None
+) -> HeteroData:
+    """``seen`` becomes ``edge_index``, and ``labelled``, with its ``negatives``, the labels."""
     data = RelationalData()
     types = safe_keys(graph.entities, NAME_TABLES)
     relations = safe_keys(graph.relations, [*NAME_TABLES, *types])
@@ -91,7 +95,11 @@ def to_hetero_data(graph: KnowledgeGraph, seen: Triples, labelled: Triples | Non
             rel, pair = divmod(code, len(types) ** 2)
             src, dst = divmod(pair, len(types))
             ends = triples.head[part] - starts[src], triples.tail[part] - starts[dst]
-            data[types[src], relations[rel], types[dst]][attribute] = torch.stack(ends)
+            edges = data[types[src], relations[rel], types[dst]]
+            edges[attribute] = torch.stack(ends)
+            if negatives is not None and attribute == "edge_label_index":
+                for key, ids, end in zip(NEGATIVE_KEYS, negatives, (dst, src), strict=True):
+                    edges[key] = ids[part] - starts[end]
     return data
 
 

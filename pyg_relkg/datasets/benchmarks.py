@@ -9,13 +9,11 @@ from collections.abc import Callable
 from gzip import BadGzipFile
 from pathlib import Path
 
-import platformdirs
-import pooch
 from torch_geometric.data import HeteroData
 
 from pyg_relkg.data.graph import KnowledgeGraph
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.datasets.base import SplitDataset
+from pyg_relkg.datasets.base import SplitDataset, data_home, download
 
 FILES = ("train.txt", "valid.txt", "test.txt")
 SOURCE = (
@@ -44,8 +42,7 @@ class Benchmark(SplitDataset):
         transform: Callable[[HeteroData], HeteroData] | None = None,
     ) -> None:
         if root is None:
-            home = os.environ.get("RELKG_DATA") or platformdirs.user_cache_dir("pyg_relkg")
-            root = Path(home, self.name)
+            root = data_home() / self.name
         super().__init__(self._read(Path(root).expanduser() / "raw"), root, split, transform)
 
     def _read(self, raw: Path) -> KnowledgeGraph:
@@ -53,7 +50,7 @@ class Benchmark(SplitDataset):
             return read_graph([raw / file for file in FILES])
         archive = raw / f"{self.name}.tar.gz"
         if not archive.is_file():
-            self._fetch(archive)
+            download(self.name, self.url, self.sha256, archive)
         try:
             with tarfile.open(archive) as tar, tempfile.TemporaryDirectory() as folder:
                 for member in tar:
@@ -67,19 +64,6 @@ class Benchmark(SplitDataset):
                 f"{archive} is damaged or lacks one of {', '.join(FILES)} ({error}). "
                 "Delete it to download it again"
             ) from None
-
-    def _fetch(self, archive: Path) -> None:
-        try:
-            fetch = pooch.HTTPDownloader(progressbar=True, timeout=30)
-            pooch.retrieve(
-                self.url, f"sha256:{self.sha256}", archive.name, archive.parent, None, fetch
-            )
-        except (OSError, ValueError) as error:
-            cause = "wrong checksum" if "SHA256" in str(error) else type(error).__name__
-            raise OSError(
-                f"Could not download {self.name} ({cause}). Try again, or fetch {self.url} "
-                f"yourself and save it as {archive}"
-            ) from error
 
 
 class FB15k237(Benchmark):

@@ -1,49 +1,30 @@
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from pyg_relkg.neighbors import Layer, Neighborhood, NeighborSampler
 from pyg_relkg.nn.link_predictor import NodeFeatures
 from pyg_relkg.nn.rgcn_conv import RGCNConv
 from pyg_relkg.triples import Triples
 
-
-class Neighbourhood(NamedTuple):
-    """All that some layers need to compute the first of ``nodes``."""
-
-    nodes: Tensor
-    sizes: list[int]
-    """How many of ``nodes`` go into each layer, and how many come out of the last."""
-    edges: list[Triples]
-    """Each layer's edges, by position in ``nodes``."""
-
-
-def neighbourhood(edges: Triples, targets: Tensor, num_nodes: int, hops: int) -> Neighbourhood:
-    """Walks ``hops`` steps back along ``edges`` from distinct ``targets``."""
-    position = targets.new_full((num_nodes,), -1)
-    position[targets] = torch.arange(len(targets), device=targets.device)
-    nodes, sizes, layers = targets, [len(targets)], []
-    for _ in range(hops):
-        into = edges[position[edges.tail] >= 0]
-        new = into.head[position[into.head] < 0].unique()
-        position[new] = torch.arange(len(nodes), len(nodes) + len(new), device=targets.device)
-        nodes = torch.cat([nodes, new])
-        sizes.append(len(nodes))
-        layers.append(Triples(position[into.head], into.rel, position[into.tail]))
-    return Neighbourhood(nodes, sizes[::-1], layers[::-1])
+CHUNK_EDGES = 1 << 18
+"""Less than for links, since a one-hot layer has an index entry for each edge and basis."""
 
 
 class EntityClassifier(torch.nn.Module):
-    """R-GCN on one-hot entities, and on their features where they have some.
+    """R-GCN on one-hot or embedded entities, and on their features where they have some.
 
     Args:
-        trained: The entities that training reaches. Only these get weights of their own.
+        trained: The entities that training can reach. Only these get weights of their own.
         num_nodes: The number of entities.
         num_relations: The number of relations, with reverses.
         widths: The output width of each layer. The last is the number of classes.
         num_bases: As in :class:`RGCNConv`.
         features: As in :class:`LinkPredictor`.
+        embedding_channels: If set, an entity has one vector of this width, with a sparse gradient.
+            One-hot, it has a vector for each relation or basis.
     """
 
     row: Tensor
@@ -56,6 +37,7 @@ class EntityClassifier(torch.nn.Module):
         widths: list[int],
         num_bases: int | None = None,
         features: Mapping[int, Tensor] | None = None,
+        embedding_channels: int = 0,
     ) -> None:
         super().__init__()
         self.num_nodes, spare = num_nodes, len(trained)
@@ -64,27 +46,46 @@ class EntityClassifier(torch.nn.Module):
         self.register_buffer("row", row, persistent=False)
         self.convs = torch.nn.ModuleList(
             RGCNConv(before, after, num_relations, num_bases)
-            for before, after in zip([spare + 1, *widths], widths, strict=False)
+            for before, after in zip(
+                [embedding_channels or spare + 1, *widths], widths, strict=False
+            )
         )
-        first = self.convs[0]
-        with torch.no_grad():  # The other entities share a row that no gradient reaches.
-            first.get_parameter("weight")[:, spare] = first.get_parameter("root")[spare] = 0
+        self.embedding = None
+        if embedding_channels:  # Small, so that an entity that is never drawn adds no noise.
+            self.embedding = torch.nn.Embedding(spare + 1, embedding_channels, sparse=True)
+            torch.nn.init.normal_(self.embedding.weight, std=1e-3)
+        else:
+            first = self.convs[0]
+            with torch.no_grad():  # The other entities share a row that no gradient reaches.
+                first.get_parameter("weight")[:, spare] = first.get_parameter("root")[spare] = 0
         self.features = torch.nn.ModuleList(
             NodeFeatures(x, start, widths[0]) for start, x in (features or {}).items()
         )
         self.feature_conv = RGCNConv(widths[0], widths[0], num_relations) if features else None
 
-    def forward(self, around: Neighbourhood) -> Tensor:
+    def forward(self, around: Neighborhood) -> Tensor:
         """The logits of the neighbourhood's targets."""
-        x = self.row[around.nodes]
-        layers = zip(self.convs, around.edges, around.sizes[1:], strict=True)
-        for depth, (conv, edges, size) in enumerate(layers):
-            x = x.relu() if depth > 0 else x
-            x = conv((x, x[:size]), edges.edge_index, edges.rel)
-            if depth == 0 and self.feature_conv is not None:
-                table = x.new_zeros(self.num_nodes, x.size(1))
-                for add_features in self.features:
-                    table = add_features(table)
-                given = table.index_select(0, around.nodes)
-                x = x + self.feature_conv((given, given[:size]), edges.edge_index, edges.rel)
-        return x
+        return around.apply(*self._layers_and_input(around.nodes))
+
+    @torch.no_grad()
+    def inference(self, graph: NeighborSampler) -> Tensor:
+        """Every entity's exact logits."""
+        nodes = torch.arange(self.num_nodes, device=self.row.device)
+        return graph.apply(*self._layers_and_input(nodes), CHUNK_EDGES)
+
+    def _layers_and_input(self, nodes: Tensor) -> tuple[list[Layer], Tensor]:
+        given, rows = None, self.row[nodes]
+        if (conv := self.feature_conv) is not None:
+            given = conv.weight.new_zeros(len(nodes), conv.in_channels_l)
+            for add_features in self.features:
+                given = add_features(given, nodes)
+        layers: list[Layer] = [partial(self._layer, i, given) for i in range(len(self.convs))]
+        return layers, rows if self.embedding is None else self.embedding(rows)
+
+    def _layer(
+        self, depth: int, given: Tensor | None, x: Tensor, targets: slice, edges: Triples
+    ) -> Tensor:
+        out = self.convs[depth]((x, x[targets]), edges.edge_index, edges.rel)
+        if depth == 0 and self.feature_conv is not None and given is not None:
+            out = out + self.feature_conv((given, given[targets]), edges.edge_index, edges.rel)
+        return out if depth == len(self.convs) - 1 else out.relu()

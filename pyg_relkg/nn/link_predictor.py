@@ -3,7 +3,9 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from pyg_relkg import neighbors
 from pyg_relkg.nn.kge import ScoringHead
+from pyg_relkg.nn.rgcn import RGCN
 from pyg_relkg.triples import Triples
 
 
@@ -36,11 +38,34 @@ class LinkPredictor(torch.nn.Module):
         """The encoder's ``[entities, width]`` output, or ``None`` to use the head's table."""
         if self.encoder is None:
             return None
-        x = self.head.embed()
-        for add_features in self.features:
-            x = add_features(x)
-        edges = messages.with_reverse(self.head.num_relations)
+        x, head = self._inputs(), self.head
+        is_large = 2 * len(messages) > neighbors.CHUNK_EDGES
+        if (
+            is_large
+            and type(self.encoder) is RGCN
+            and not (self.training or torch.is_grad_enabled())
+        ):
+            graph = neighbors.NeighborSampler(messages, head.num_nodes, head.num_relations)
+            return self.encoder.inference(x, graph)
+        edges = messages.with_reverse(head.num_relations)
         return self.encoder(x, edges.edge_index, edges.rel)
+
+    def encode_sampled(self, around: neighbors.Neighborhood) -> Tensor:
+        """The encoder's output for the nodes that ``around`` was drawn for."""
+        return self.sampled_encoder().forward_sampled(self._inputs(around.nodes), around)
+
+    def sampled_encoder(self) -> RGCN:
+        if type(self.encoder) is not RGCN:  # Another's `forward` would be passed over.
+            raise ValueError(
+                f"Sampling needs RGCN as the encoder (got {type(self.encoder).__name__})"
+            )
+        return self.encoder
+
+    def _inputs(self, nodes: Tensor | None = None) -> Tensor:
+        x = self.head.embed(nodes)
+        for add_features in self.features:
+            x = add_features(x, nodes)
+        return x
 
     def scorer(self, messages: Triples) -> Callable[..., Tensor]:
         """Encodes once, for any number of queries. Call ``eval()`` first to rank with it."""
@@ -61,6 +86,11 @@ class NodeFeatures(torch.nn.Module):
         self.start = start
         self.weight = torch.nn.Parameter(torch.randn(x.size(1), channels) * 0.1)
 
-    def forward(self, table: Tensor) -> Tensor:
+    def forward(self, table: Tensor, nodes: Tensor | None = None) -> Tensor:
+        """``table`` has a row for each of ``nodes``, or for every entity."""
+        if nodes is not None:
+            row = nodes - self.start
+            own = ((row >= 0) & (row < self.x.size(0))).nonzero().view(-1)
+            return table.index_add(0, own, self.x[row[own]] @ self.weight)
         after = table.size(0) - self.start - self.x.size(0)
         return table + torch.nn.functional.pad(self.x @ self.weight, (0, 0, self.start, after))

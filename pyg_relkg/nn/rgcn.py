@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -6,9 +7,11 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.resolver import activation_resolver
 
+from pyg_relkg.neighbors import Layer, Neighborhood, NeighborSampler
 from pyg_relkg.nn.edges import checked_edges
 from pyg_relkg.nn.rgcn_conv import RGCNConv
 from pyg_relkg.ops.basic import dropout
+from pyg_relkg.triples import Triples
 
 
 class RGCN(torch.nn.Module):
@@ -71,22 +74,49 @@ class RGCN(torch.nn.Module):
         if isinstance(x, tuple | list):
             raise ValueError("Expected one 'x' for all nodes; for a bipartite graph use RGCNConv")
         edge_index, edge_type = checked_edges(edge_index, edge_type, edge_weight, edge_norm)
-        if self.training and self.edge_dropout > 0:
-            keep = torch.rand(edge_type.shape, device=edge_type.device) >= self.edge_dropout
-            keep = keep.nonzero().view(-1)
-            edge_index, edge_type = edge_index[:, keep], edge_type[keep]
-            edge_weight = None if edge_weight is None else edge_weight[keep]
-            edge_norm = None if edge_norm is None else edge_norm[keep]
-        for depth, conv in enumerate(self.convs, start=1):
-            features = x if x is not None and x.is_floating_point() else None
-            if features is not None:
-                x = dropout(features, self.dropout, self.training)
-            out = conv(x, edge_index, edge_type, edge_weight, edge_norm)
-            if depth < len(self.convs):
-                out = self.act(out)
-            if self.residual and features is not None and features.shape == out.shape:
-                out = out + features.to(out.dtype)
-            x = out
+        edges = self._kept(edge_index, edge_type, edge_weight, edge_norm)
+        for depth in range(len(self.convs)):
+            x = out = self._layer(depth, x, None, *edges)
+        return out
+
+    def forward_sampled(self, x: Tensor, around: Neighborhood) -> Tensor:
+        """The output for the nodes that ``around`` was drawn for.
+
+        ``x`` has the features or ids of ``around.nodes``. Each layer drops edges of its own.
+        """
+        return around.apply(self._layers(), x)
+
+    def inference(self, x: Tensor, graph: NeighborSampler) -> Tensor:
+        """Every node's exact output, layer by layer in chunks and without gradients."""
+        if self.training:
+            raise ValueError("Expected a model in evaluation mode; call eval() first")
+        return graph.apply(self._layers(), x)
+
+    def _layers(self) -> list[Layer]:
+        def layer(depth: int, x: Tensor, targets: slice, edges: Triples) -> Tensor:
+            return self._layer(depth, x, targets, *self._kept(edges.edge_index, edges.rel))
+
+        return [partial(layer, depth) for depth in range(len(self.convs))]
+
+    def _kept(self, *edges: Tensor | None) -> tuple[Tensor | None, ...]:
+        """Applies edge dropout to ``edge_index``, and to the vectors that go with it."""
+        if not self.training or self.edge_dropout == 0 or edges[0] is None:
+            return edges
+        keep = torch.rand(edges[0].size(1), device=edges[0].device) >= self.edge_dropout
+        keep = keep.nonzero().view(-1)
+        return tuple(None if each is None else each[..., keep] for each in edges)
+
+    def _layer(
+        self, depth: int, x: Tensor | None, targets: slice | None, *edges: Tensor | None
+    ) -> Tensor:
+        own = None
+        if x is not None and x.is_floating_point():
+            own, x = x if targets is None else x[targets], dropout(x, self.dropout, self.training)
+        out = self.convs[depth](x if x is None or targets is None else (x, x[targets]), *edges)
+        if depth < len(self.convs) - 1:
+            out = self.act(out)
+        if self.residual and own is not None and own.shape == out.shape:
+            out = out + own.to(out.dtype)
         return out
 
     def __repr__(self) -> str:

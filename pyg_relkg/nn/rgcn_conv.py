@@ -308,7 +308,7 @@ class RGCNConv(MessagePassing):
                 "Edge weights and explanations are not served for a subclass that overrides "
                 "'aggregate' or 'update', or whose 'message' looks at all of a target's edges"
             )
-        check_range("edge_type", edge_type, self.num_relations)
+        check_edges(src, dst, edge_type, Shape(len(x_src), len(x_dst), self.num_relations, False))
         step = 1 if self.flow == "source_to_target" else -1
         featureless = not x_src.is_floating_point()
         edges, size = torch.stack([src, dst][::step]).long(), (len(x_src), len(x_dst))[::step]

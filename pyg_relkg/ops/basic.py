@@ -47,10 +47,13 @@ def narrow(index: Tensor, bound: int) -> Tensor:
     return index.int() if bound < 2**31 else index.long()
 
 
+def sorted_values(keys: Tensor) -> Tensor:
+    """NumPy sorts bare values several times as fast as torch."""
+    return torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
+
+
 def sorted_distinct(keys: Tensor) -> Tensor:
-    """``keys.unique()``. NumPy sorts bare values several times as fast as torch."""
-    keys = torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
-    return keys.unique_consecutive()
+    return sorted_values(keys).unique_consecutive()
 
 
 def pointers(index: Tensor, size: int) -> Tensor:

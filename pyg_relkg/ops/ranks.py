@@ -20,15 +20,22 @@ def average_rank(
     Overwrites ``scores``. The answer competes with neither the distinct (row, column) cells of
     ``skip`` nor those where ``allowed`` is false.
     """
+    rows = torch.arange(scores.size(0), device=scores.device)
+    skips = [(rows, answer)] if skip is None else [(rows, answer), skip]
+    return 1 + rivals_above(scores, scores[rows, answer], skips, allowed)
+
+
+def rivals_above(
+    scores: Tensor, own: Tensor, skips: list[tuple[Tensor, Tensor]], allowed: Tensor | None
+) -> Tensor:
+    """What each row adds to the rank of its ``own`` score. Overwrites ``scores``."""
     # A rival adds 1 to the rank if above, 1/2 if tied and 0 if below: (sign + 1) / 2.
     fits = scores.is_floating_point() and scores.size(1) < 2**24
     exact = torch.float32 if fits else torch.float64
     scores = scores.to(torch.promote_types(scores.dtype, exact))
-    sign = scores.sub_(scores.gather(1, answer.unsqueeze(1))).sign_()  # sign(inf - inf) is 0.
-    rows = torch.arange(scores.size(0), device=scores.device)
+    sign = scores.sub_(own.unsqueeze(1)).sign_()  # sign(inf - inf) is 0.
     if allowed is not None:
         sign.masked_fill_(~allowed, -1)
-    if skip is not None:
-        sign[skip] = -1
-    sign[rows, answer] = -1
-    return (sign.sum(1).long() + scores.size(1)).to(exact) / 2 + 1
+    for cells in skips:
+        sign[cells] = -1
+    return (sign.sum(1).long() + scores.size(1)).to(exact) / 2

@@ -9,6 +9,9 @@ from pyg_relkg.config import ClassifySettings, LinkSettings, read_toml
 FOLDER = Path(__file__).parent
 BENCHMARKS = ("fb15k-237", "wn18rr")
 RECIPES = ("textbook",)
+HUGE_TABLE = 2**27
+SAMPLED = {"num_neighbors": 4}
+"""Joins the settings where the whole graph does not fit."""
 
 
 def read_config(source: str | Path) -> dict[str, Any]:
@@ -30,6 +33,8 @@ def resolve(
     values: dict[str, Any] = {"model": model}
     for section in ["all", head, *(["rgcn", model] if encoder else [])]:
         values |= defaults.get(section, {})
+    if encoder and given.get("num_neighbors"):
+        values |= defaults["sampled"]
 
     # Sparse graphs overfit sooner: the penalty is given for 20 triples an entity.
     density = min(60.0, max(2.0, triples / entities))
@@ -56,6 +61,8 @@ def resolve(
         values["num_blocks"] = 0
     values |= given
     width = values["hidden_channels"] * (2 if head in ("complex", "rotate") else 1)
+    if entities * width > HUGE_TABLE:
+        values |= defaults["huge"] | given
     if values.get("num_blocks") and "num_blocks" not in given:
         values["num_blocks"] = math.gcd(values["num_blocks"], width)
     values.setdefault("validate_every", min(10, math.ceil(values["epochs"] / 20)))
@@ -64,7 +71,10 @@ def resolve(
 
 def resolve_classifier(given: dict[str, Any], relations: int) -> ClassifySettings:
     """The R-GCN paper's recipe, with bases only where they make the model smaller."""
-    values = read_toml(FOLDER / "default.toml")["classify"]
+    defaults = read_toml(FOLDER / "default.toml")
+    values = defaults["classify"] | (
+        defaults["classify-sampled"] if given.get("num_neighbors") else {}
+    )
     if 2 * relations <= values["num_bases"]:
         values["num_bases"] = 0
     return ClassifySettings(**ClassifySettings.checked(values | given))

@@ -12,6 +12,8 @@ from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
 from pyg_relkg.ops.distance import euclidean_factors, pairwise_distance
 from pyg_relkg.ops.ranks import average_rank, check_scores
 
+MAX_JOINED = 1 << 16
+
 
 class ScoringHead(KGEModel):
     r"""The base of all heads: ``score = compare(query(z[anchor], r), z[candidates])``.
@@ -167,7 +169,9 @@ class ScoringHead(KGEModel):
 
     def scorer(self, z: Tensor | None = None) -> Callable[..., Tensor]:
         """:meth:`score` for the present weights, as the evaluator takes it."""
-        return partial(self.score, z=self.embed() if z is None else z)
+        if z is None and self.num_nodes <= MAX_JOINED:  # A larger table is not worth its copy.
+            z = self.embed()
+        return partial(self.score, z=z)
 
     def forward(
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, z: Tensor | None = None

@@ -1,0 +1,147 @@
+"""The processes of a job that ``torchrun`` starts. For a process alone, nothing here does work."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_relkg.optim import touched_rows
+
+T = TypeVar("T")
+NO_GRADIENT, DENSE = -2, -1
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise ConnectionError(
+            "Lost contact with another process of this job. To go on from the last checkpoint, "
+            f"start it again with --out and --resume. The cause: {str(error).splitlines()[0]}"
+        ) from error
+
+
+@dataclass(frozen=True)
+class World:
+    """All ranks must call each method, in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @staticmethod
+    def join() -> "World":
+        """The process group that exists, or the one that the environment describes."""
+        if not (dist.is_available() and dist.is_initialized()):
+            if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+                return World()
+            has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+            with _talking():
+                dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        return World(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def share(self) -> slice:
+        """This rank's items of a sequence."""
+        return slice(self.rank, None, self.size)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size == 1:
+            return tensor
+        total = tensor.to(_wire(), copy=True)
+        with _talking():
+            dist.all_reduce(total)
+        return total.to(tensor.device)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's small value."""
+        values = [value] * self.size
+        if self.size > 1:
+            with _talking():
+                dist.all_gather_object(values, value)
+        return values
+
+    def lead(self, function: Callable[[], T]) -> T:
+        """Calls ``function`` on rank 0 alone. All get its small result, or its error."""
+        if self.size == 1:
+            return function()
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = function()
+            except (ValueError, OSError) as error:
+                outcome[1] = error
+        with _talking():
+            dist.broadcast_object_list(outcome, 0)
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+    def broadcast(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Rank 0's tensors. Where another rank has one of the same name, it is overwritten."""
+        if self.size == 1:
+            return tensors
+        layout = self.lead(lambda: {name: (t.shape, t.dtype) for name, t in tensors.items()})
+        result = {}
+        for name, (shape, dtype) in layout.items():
+            own = result[name] = tensors.get(name, torch.empty(shape, dtype=dtype))
+            sent = own.to(_wire()).contiguous()
+            with _talking():
+                dist.broadcast(sent, 0)
+            own.copy_(sent)
+        return result
+
+    def sum_gradients(self, weights: Sequence[Tensor]) -> None:
+        """Gives each rank the sum of all ranks' gradients. A rank may lack any of them."""
+        if self.size == 1:
+            return
+        sparse = {}
+        counts = torch.zeros(len(weights), self.size, dtype=torch.long)
+        for i, grad in enumerate(weight.grad for weight in weights):
+            if grad is not None and grad.is_sparse:
+                sparse[i] = touched_rows(grad)
+                counts[i, self.rank] = len(sparse[i][0])
+            else:
+                counts[i, self.rank] = NO_GRADIENT if grad is None else DENSE
+        pending = []
+        for i, (weight, each) in enumerate(zip(weights, self.sum(counts).tolist(), strict=True)):
+            if DENSE in each:
+                grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.to_dense()
+                weight.grad = grad.contiguous()
+                with _talking():
+                    pending.append(dist.all_reduce(weight.grad, async_op=True))
+            elif max(each) >= 0:  # NCCL cannot reduce sparse tensors.
+                nothing = counts.new_empty(0, device=weight.device), weight.detach()[:0]
+                rows, values = (self._joined(part, each) for part in sparse.get(i, nothing))
+                weight.grad = torch.sparse_coo_tensor(
+                    rows.unsqueeze(0), values, weight.shape, check_invariants=False
+                )
+        with _talking():
+            for work in pending:
+                work.wait()
+
+    def _joined(self, own: Tensor, counts: list[int]) -> Tensor:
+        """All ranks' rows, in the order of the ranks."""
+        padded = F.pad(own, [0, 0] * (own.dim() - 1) + [0, max(counts) - len(own)])
+        parts = [torch.empty_like(padded) for _ in counts]
+        with _talking():
+            dist.all_gather(parts, padded)
+        return torch.cat([part[: max(0, n)] for part, n in zip(parts, counts, strict=True)])
+
+
+def _wire() -> str:
+    """Where the group takes tensors: a user's own group may have NCCL alone."""
+    return "cuda" if dist.get_backend() == "nccl" else "cpu"
+
+
+ALONE = World()

@@ -1,0 +1,144 @@
+"""Neighbourhoods for mini-batches, and exact passes over a whole graph in chunks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_relkg.ops.basic import check_range, expand_ranges, pointers, sorted_values
+from pyg_relkg.triples import Triples, check_key_size
+
+CHUNK_EDGES = 1 << 20
+
+Layer = Callable[[Tensor, slice, Triples], Tensor]
+"""``layer(x, targets, edges)`` computes the rows ``targets``. An edge's head is a row of ``x``,
+and its tail counts from the first target."""
+
+
+class Neighborhood(NamedTuple):
+    """All that some layers need to compute the first of ``nodes``."""
+
+    nodes: Tensor
+    sizes: list[int]
+    """How many of ``nodes`` go into each layer, and how many come out of the last."""
+    edges: list[Triples]
+    """Each layer's edges, by position in ``nodes``."""
+
+    def apply(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
+        if len(layers) != len(self.edges) or len(x) != len(self.nodes):
+            raise ValueError(
+                f"Expected {len(self.edges)} layers, one for each hop, and {len(self.nodes)} rows "
+                f"of 'x', one for each of 'nodes' (got {len(layers)} and {len(x)})"
+            )
+        for layer, edges, size in zip(layers, self.edges, self.sizes[1:], strict=True):
+            x = layer(x, slice(size), edges)
+        return x
+
+
+class NeighborSampler:
+    """Draws each node's incoming edges, relation by relation. A hub costs only what is drawn.
+
+    Args:
+        triples: The graph. Each edge also runs backwards, under relation ``r + num_relations``.
+        num_nodes: The number of entities.
+        num_relations: The number of relations, without reverses.
+    """
+
+    def __init__(self, triples: Triples, num_nodes: int, num_relations: int) -> None:
+        check_key_size(num_nodes, 2 * num_relations)
+        self.num_nodes, self.num_relations = num_nodes, num_relations
+        self._keys = sorted_values(self._keys_of(triples))
+        pair, size = (self._keys // num_nodes).unique_consecutive(return_counts=True)
+        self._first_edge = F.pad(size.cumsum(0), (1, 0))
+        self._first_pair = pointers(pair // (2 * num_relations), num_nodes)
+
+    def __call__(
+        self, nodes: Tensor, num_neighbors: Sequence[int], hidden: Triples | None = None
+    ) -> Neighborhood:
+        """Walks back from ``nodes``.
+
+        Args:
+            nodes: The distinct entities to compute.
+            num_neighbors: For each hop, the edges to draw for a node and relation; -1 for all.
+                They are distinct and equally likely, so their mean is right on average.
+            hidden: Triples that are never drawn, in either direction.
+        """
+        check_range("nodes", nodes, self.num_nodes)
+        if len(nodes.unique()) < len(nodes):
+            raise ValueError("Expected distinct 'nodes'; take nodes.unique(return_inverse=True)")
+        skipped = self._keys[:0] if hidden is None else self._positions(hidden)
+        nodes, sizes, layers = nodes.long(), [len(nodes)], []
+        for limit in num_neighbors:
+            key, target = self._draw(nodes, limit, skipped)
+            source, rel, _ = self._parts(key)
+            ids, place = torch.cat([nodes, source]).unique(return_inverse=True)
+            old, place = place.split([len(nodes), len(source)])
+            is_new = torch.ones_like(ids, dtype=torch.bool).index_fill_(0, old, False)
+            position = is_new.cumsum(0) + (len(nodes) - 1)
+            position[old] = torch.arange(len(nodes), device=nodes.device)
+            nodes = torch.cat([nodes, ids[is_new]])
+            sizes.append(len(nodes))
+            layers.append(Triples(position[place], rel, target))
+        return Neighborhood(nodes, sizes[::-1], layers[::-1])
+
+    @torch.no_grad()
+    def apply(self, layers: Sequence[Layer], x: Tensor, chunk_edges: int | None = None) -> Tensor:
+        """Every node's exact output. Only one layer's input and output are whole at a time."""
+        if len(x) != self.num_nodes:
+            raise ValueError(f"Expected {self.num_nodes} rows of 'x', one a node (got {len(x)})")
+        for layer in layers:
+            for targets, edges in self._chunks(chunk_edges or CHUNK_EDGES):
+                part = layer(x, targets, edges)
+                if targets.start == 0:
+                    out = part.new_empty(self.num_nodes, part.size(1))
+                out[targets] = part
+            x = out
+        return x
+
+    def _chunks(self, size: int) -> Iterator[tuple[slice, Triples]]:
+        """Runs of nodes with all their edges: about ``size`` of both, or one hub."""
+        first = self._first_edge[self._first_pair]
+        work = first + torch.arange(len(first), device=first.device)
+        count = (work[:-1] // size).unique_consecutive(return_counts=True)[1]
+        for start, stop in pairwise([0, *count.cumsum(0).tolist()]):
+            source, rel, target = self._parts(self._keys[first[start] : first[stop]])
+            yield slice(start, stop), Triples(source, rel, target - start)
+
+    def _draw(self, nodes: Tensor, limit: int, skipped: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys of some edges into ``nodes``, and the position of each one's target."""
+        first = self._first_pair[nodes]
+        target, pair = expand_ranges(first, self._first_pair[nodes + 1] - first)
+        # Number the edges that are not skipped, draw numbers, and map them back to positions.
+        start, stop = (
+            edge - torch.searchsorted(skipped, edge)
+            for edge in (self._first_edge[pair], self._first_edge[pair + 1])
+        )
+        size = stop - start
+        taken = size if limit < 0 else size.clamp(max=limit)
+        owner, turn = expand_ranges(torch.zeros_like(taken), taken)
+        if limit >= 0:  # Even strides from a random start need no shuffle of a hub's edges.
+            shift = torch.randint_like(size, 2**62) % size.clamp(min=1)
+            turn = (turn * size[owner] + shift[owner]) // taken[owner]
+        number = start[owner] + turn
+        kept_before = skipped - torch.arange(len(skipped), device=skipped.device)
+        position = number + torch.searchsorted(kept_before, number, right=True)
+        return self._keys[position], target[owner]
+
+    def _positions(self, triples: Triples) -> Tensor:
+        keys = self._keys_of(triples).unique()
+        low, high = (torch.searchsorted(self._keys, keys, right=right) for right in (False, True))
+        return expand_ranges(low, high - low)[1]
+
+    def _keys_of(self, triples: Triples) -> Tensor:
+        """An integer for each edge and reverse, which orders them by target, relation, source."""
+        triples.check(self.num_nodes, self.num_relations)
+        ways = triples, triples.flip(self.num_relations)
+        pairs = (way.tail.long() * (2 * self.num_relations) + way.rel for way in ways)
+        return torch.cat([p * self.num_nodes + w.head for p, w in zip(pairs, ways, strict=True)])
+
+    def _parts(self, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        pair, count = key // self.num_nodes, 2 * self.num_relations
+        return key % self.num_nodes, pair % count, pair // count

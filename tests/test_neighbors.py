@@ -1,0 +1,172 @@
+from collections import Counter
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pyg_relkg as relkg
+from pyg_relkg import api, memory, neighbors
+from pyg_relkg.datasets import Family
+from pyg_relkg.neighbors import NeighborSampler
+from pyg_relkg.nn import RGCN, ComplEx, DistMult, LinkPredictor, TransE
+from pyg_relkg.objectives import LinkLoss, LinkObjective
+from pyg_relkg.triples import Triples
+
+from .test_classify import FACTS, LABELS
+from .test_evaluation import random_triples, rows
+from .test_training import Gain
+
+SMALL = Family(num_families=6)
+
+
+def named(around, layer):
+    edges = around.edges[layer]
+    return rows(Triples(around.nodes[edges.head], edges.rel, around.nodes[edges.tail]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("limit", [-1, 0, 1, 3])
+def test_each_node_and_relation_gets_its_share_of_the_visible_edges(seed, limit):
+    torch.manual_seed(seed)
+    triples = random_triples(200, 14, 2).unique(14)
+    hidden = Triples.cat([triples[::3], triples[:4], random_triples(9, 14, 2)])
+    visible = set(rows(triples.with_reverse(2))) - set(rows(hidden.with_reverse(2)))
+    around = NeighborSampler(triples, 15, 2)(torch.tensor([9, 14, 2]), [limit] * 2, hidden)
+    assert around.nodes[:3].tolist() == [9, 14, 2] and around.sizes[-1] == 3
+    assert len(around.nodes.unique()) == len(around.nodes) == around.sizes[0]
+    for layer, size in enumerate(around.sizes[1:]):
+        drawn, targets = named(around, layer), around.nodes[:size].tolist()
+        assert set(drawn) <= visible and len(set(drawn)) == len(drawn)
+        degree = Counter((t, r) for _, r, t in visible if t in targets)
+        wanted = {pair: n if limit < 0 else min(n, limit) for pair, n in degree.items()}
+        assert Counter((t, r) for _, r, t in drawn) == Counter(wanted)
+
+
+def test_a_hubs_edges_are_equally_likely():
+    star = Triples(torch.arange(1, 10), torch.zeros(9).long(), torch.zeros(9).long())
+    sampler, seen = NeighborSampler(star, 10, 1), Counter()
+    for _ in range(1000):
+        seen.update(sampler(torch.tensor([0]), [3], star[[2, 8]]).nodes[1:].tolist())
+    assert seen == pytest.approx(dict.fromkeys([1, 2, 4, 5, 6, 7, 8], 3000 / 7), rel=0.12)
+
+
+def test_bad_input_is_named():
+    sampler, model = NeighborSampler(random_triples(9, 5, 1), 5, 1), RGCN(2, 2, 2, 2)
+    with pytest.raises(ValueError, match="distinct"):
+        sampler(torch.tensor([1, 1]), [2])
+    with pytest.raises(ValueError, match="range"):
+        sampler(torch.tensor([5]), [2])
+    with pytest.raises(ValueError, match="one for each hop"):
+        model.forward_sampled(torch.ones(5, 2), sampler(torch.arange(5), [2]))
+    with pytest.raises(ValueError, match="eval"):
+        model.inference(torch.ones(5, 2), sampler)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_bases": 2}, {"num_blocks": 2}, {"aggr": "max"}])
+@pytest.mark.parametrize("layers, featureless", [(1, False), (3, False), (2, True)])
+def test_all_neighbours_and_chunks_give_the_whole_graphs_output(
+    options, layers, featureless, layout, monkeypatch
+):
+    monkeypatch.setattr(neighbors, "CHUNK_EDGES", 9)
+    if featureless and "num_blocks" in options:
+        options = {}
+    triples, nodes = random_triples(70, 50, 3), torch.tensor([7, 59, 0, 31])
+    triples = Triples(triples.head, triples.rel, triples.tail**3 // 2500)  # With hubs and repeats.
+    model = RGCN(60 if featureless else 4, 4, layers, 6, residual=True, **options).double().eval()
+    x = torch.arange(60) if featureless else torch.randn(60, 4).double()
+    edges, sampler = triples.with_reverse(3), NeighborSampler(triples, 60, 3)
+    whole, around = model(x, edges.edge_index, edges.rel), sampler(nodes, [-1] * layers)
+    sampled, pull = model.forward_sampled(x[around.nodes], around), torch.randn(4, 4).double()
+    assert_close(sampled, whole[nodes])
+    assert_close(
+        *(torch.autograd.grad(y, list(model.parameters()), pull) for y in (sampled, whole[nodes]))
+    )
+    assert_close(model.inference(x, sampler), whole)
+
+
+@pytest.mark.parametrize("head", [ComplEx, TransE])
+@pytest.mark.parametrize("loss, fixed", [("softmax", False), ("softmax", True), ("bce", False)])
+def test_a_step_with_all_neighbours_is_the_whole_graphs(head, loss, fixed):
+    triples, head = random_triples(90, 70, 3).unique(70), head(70, 3, 4, sparse=True)
+    width, group = head.entity_channels, torch.arange(len(triples)) // 2
+    model = LinkPredictor(head, RGCN(width, width, 2, 6, residual=True), {9: torch.randn(20, 3)})
+    terms = LinkLoss(loss, 3, penalty_weight=0.1, relation_weight=0.3)
+    found = []
+    for limit in 0, -1:
+        torch.manual_seed(1)
+        supervision = group % 3 == 0 if fixed else None
+        objective = LinkObjective(model, triples, terms, 6, supervision, group, None, limit)
+        value = objective.loss(objective.batches()[0])
+        found.append(
+            [value, *(g.to_dense() for g in torch.autograd.grad(value, [*model.parameters()]))]
+        )
+    assert_close(*found)
+
+
+def test_a_batchs_edges_their_twins_and_their_reverses_are_never_drawn(monkeypatch):
+    triples = random_triples(120, 11, 3).unique(11)
+    model = LinkPredictor(DistMult(11, 3, 4), RGCN(4, 4, 2, 6))
+    group, drawn, encode = torch.arange(len(triples)) // 2, [], model.encode_sampled
+    monkeypatch.setattr(model, "encode_sampled", lambda a: drawn.append(a) or encode(a))
+    objective = LinkObjective(model, triples, LinkLoss(), 15, None, group, num_neighbors=2)
+    for batch in objective.batches():
+        objective.loss(batch)
+        asked = objective.queries[batch]
+        in_batch = triples.isin(asked, 11) | triples.flip(3).isin(asked, 11)
+        visible = rows(triples[~torch.isin(group, group[in_batch])].with_reverse(3))
+        assert set() < {*named(drawn[-1], 0), *named(drawn[-1], 1)} <= set(visible)
+
+
+def test_a_sampled_run_learns_and_is_judged_on_the_whole_graph(tmp_path, monkeypatch):
+    options = {"epochs": 3, "hidden_channels": 16, "batch_size": 6, "num_neighbors": 1}
+    run = relkg.train(SMALL, "rgcn-complex", tmp_path, **options)
+    assert run.model.head.node_emb.sparse and run.metrics["test"]["mrr"] > 0.3  # Chance: 0.06.
+    whole = run.embeddings()
+    monkeypatch.setattr(neighbors, "CHUNK_EDGES", 50)
+    monkeypatch.setattr(RGCN, "forward", None)
+    assert_close(relkg.load(tmp_path).embeddings(), whole)
+
+
+def test_a_graph_that_does_not_fit_is_sampled(cli, monkeypatch):
+    command = "train", "family", "--model=rgcn-distmult", "--epochs=1", "--batch-size=8"
+    command += "--negatives=4", "--minutes=0.01"
+    needs = []
+    monkeypatch.setattr(
+        api, "link_need", lambda *a, **k: needs.append(memory.link_need(*a, **k)) or needs[-1]
+    )
+    assert "sampling" not in cli(*command, "--out=whole")[2]
+    monkeypatch.setattr(api, "free_bytes", lambda *_: 4 * needs[0].floats - 1)
+    code, _, said = cli(*command, "--out=sampled")
+    assert code == 0 and "sampling 4 neighbours" in said
+    assert [relkg.load(out).settings.num_neighbors for out in ("whole", "sampled")] == [0, 4]
+    code, _, said = cli(*command, "--num-neighbors=0")
+    assert code == 1 and "set --num-neighbors" in said
+
+
+def test_another_encoder_is_not_sampled():
+    def factory(num_nodes, num_relations):
+        return LinkPredictor(DistMult(num_nodes, num_relations, 4), Gain(4, 4))
+
+    with pytest.raises(ValueError, match="RGCN as the encoder"):
+        relkg.train(SMALL, factory, num_neighbors=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"embedding_channels": 0}])
+def test_a_sampled_classifier_learns_and_opens(options, tmp_path):
+    run = relkg.classify(FACTS, LABELS, out=tmp_path, num_neighbors=2, batch_size=40, **options)
+    assert run.evaluate()["accuracy"] == 1
+    assert relkg.load(tmp_path).predict().equals(run.predict())
+
+
+def test_a_classifier_with_all_neighbours_is_the_whole_graphs():
+    whole, sampled = (
+        relkg.classify(FACTS, LABELS, epochs=3, num_neighbors=n, embedding_channels=0).model
+        for n in (0, 1000)
+    )
+    assert_close(whole.state_dict(), sampled.state_dict())
+
+
+def test_a_classifier_that_does_not_fit_is_sampled(monkeypatch):
+    facts = [(f"p{i}", f"r{i % 40}", f"p{i * 7 % 120}") for i in range(120)] + FACTS
+    monkeypatch.setattr(api, "free_bytes", lambda *_: 1_500_000)
+    assert relkg.classify(facts, LABELS, epochs=1).settings.num_neighbors == 4

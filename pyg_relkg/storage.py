@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -43,14 +44,18 @@ def _plain(tensors: Weights) -> Weights:
 
 def _write_tensors(path: Path, tensors: Weights, metadata: dict[str, str] | None = None) -> None:
     """Straight to the file: as bytes, a large table would be in memory three times."""
+    # safetensors writes a private file of a random name first, which a kill would leave behind.
+    scratch = partial_path(path.with_name("tensors"))
     with atomic(path) as partial:
-        partial.touch()
-        mode = partial.stat().st_mode  # safetensors would make it readable by its owner alone.
+        scratch.mkdir(exist_ok=True)
         try:
-            safetensors.torch.save_file(_plain(tensors), partial, metadata)
+            safetensors.torch.save_file(_plain(tensors), scratch / path.name, metadata)
+            shutil.copymode(path.with_name(MANIFEST), scratch / path.name)
+            (scratch / path.name).replace(partial)
         except safetensors.SafetensorError as error:
             raise OSError(None, str(error)) from error
-        partial.chmod(mode)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> dict[str, bytes]:

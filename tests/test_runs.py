@@ -39,11 +39,14 @@ def test_opens_anywhere(family_run, tmp_path):
     assert moved.evaluate() == family_run.metrics["test"]
     moved.save(tmp_path / "again")
     assert_same_run(relkg.load(tmp_path / "again"), family_run)
+    assert len({file.stat().st_mode for file in (tmp_path / "again").glob("[!.]*")}) == 1
 
 
-def test_format_1_still_opens():
-    run = relkg.load(FIXTURES / "format-1")
-    expected = pd.read_json(FIXTURES / "format-1-predictions.json")
+@pytest.mark.parametrize("version", range(1, storage.FORMAT + 1))
+def test_every_format_still_opens(version):
+    run = relkg.load(FIXTURES / f"format-{version}")
+    assert storage.RunFolder(run.path).manifest()["format"] == version
+    expected = pd.read_json(FIXTURES / f"format-{version}-predictions.json")
     answers = run.predict_many(expected[["head", "relation"]].drop_duplicates(), k=3)
     pd.testing.assert_frame_equal(answers, expected, check_dtype=False, atol=1e-4)
     assert run.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)

@@ -26,6 +26,8 @@ def graph():
 class TwoHops(BaseSampler):
     """Stands in for the compiled sampler under ``NodeLoader``, which ``NeighborLoader`` extends."""
 
+    sample_from_edges = None
+
     def __init__(self, data):
         self.data = data
 

@@ -23,7 +23,7 @@ from pyg_relkg.link_run import LinkRun
 from pyg_relkg.training import Trainer
 
 ENTITIES, RELATIONS, TRIPLES, HELD_OUT = 2_500_000, 535, 16_000_000, 500
-OPTIONS = {"complex": {}, "rgcn-distmult": {"num_neighbors": 4}}
+OPTIONS = {"complex": {}, "rgcn-distmult": {"num_neighbors": 4, "batch_size": 2000}}
 
 
 def generate(folder, share):

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from pyg_relkg.jobs import Job
 from pyg_relkg.link_run import LinkRun
 from pyg_relkg.memory import Need, classifier_need, free_bytes, link_need
 from pyg_relkg.preparation import given_away, open_graph, with_splits, with_supervision
-from pyg_relkg.presets import SAMPLED, resolve, resolve_classifier
+from pyg_relkg.presets import resolve, resolve_classifier, with_sampling
 from pyg_relkg.storage import RunFolder
 from pyg_relkg.text import note_lookalikes
 from pyg_relkg.training import seeded
@@ -69,7 +69,7 @@ def train(
     graph = with_splits(whole, given)
     sizes = graph.num_nodes, graph.num_relations, len(graph.train)
     settings = resolve(given, *sizes, has_features=bool(graph.features))
-    sampled = resolve(SAMPLED | given, *sizes, has_features=bool(graph.features))
+    sampled = resolve(with_sampling(given, "link"), *sizes, has_features=bool(graph.features))
     if not settings.model.startswith("rgcn-"):
         sampled = settings
     settings = _fitting(settings, sampled, partial(link_need, graph=graph), device, job)
@@ -133,7 +133,7 @@ def classify(
     graph = _named(open_graph(data, **reading), names, reading)
     settings = resolve_classifier(given, graph.num_relations)
     examples = _examples(graph, labels, test, settings, reading.get("encoding", "utf-8"))
-    sampled = resolve_classifier(SAMPLED | given, graph.num_relations)
+    sampled = resolve_classifier(with_sampling(given, "classify"), graph.num_relations)
     need_of = partial(classifier_need, graph=graph, examples=examples["train"])
     settings = _fitting(settings, sampled, need_of, device, job)
     with seeded(settings.seed, 0, device):
@@ -185,9 +185,11 @@ def _fitting(
         whole.check(free, device)
         return settings
     need_of(sampled).check(free, device)
+    changed = {k: v for k, v in asdict(sampled).items() if v != getattr(settings, k)}
     job.say(
-        f"The whole graph would need about {4 * whole.floats / 1e9:,.1f} GB, and {free / 1e9:,.1f} "
-        f"are free: sampling {sampled.num_neighbors} neighbours for each node and relation"
+        f"Training would need about {4 * whole.floats / 1e9:,.1f} GB, and {free / 1e9:,.1f} are "
+        "free: sampling neighbours, with "
+        + " ".join(f"--{name.replace('_', '-')} {value}" for name, value in changed.items())
     )
     return sampled
 

@@ -1,6 +1,7 @@
 """Where the names in the settings become models and optimisers."""
 
 import os
+import socket
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -28,6 +29,10 @@ def pick_device(name: str, world: World = ALONE) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and world.size > 1:
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    elif name.startswith("cuda:") and world.size > 1:
+        places = world.gather((socket.gethostname(), name))
+        if len(set(places)) < world.size:
+            raise ValueError(f"Expected a GPU for each process (got {name} twice). Pass 'cuda'")
     try:
         torch.zeros(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -112,11 +112,14 @@ class ClassifierRun(BaseRun):
         return torch.tensor([entity for entity, _ in self.examples[split]], dtype=torch.long)
 
     def _logits(self, ids: Tensor) -> Tensor:
-        return self.model.inference(self._sampler).cpu()[ids]
+        return self.model.inference(self._sampler, ids.to(self.device)).cpu()
 
     def _predict(self, ids: Tensor) -> pd.DataFrame:
-        probability, index = self._logits(ids).softmax(1).max(1)
-        labels = np.array(self.classes, dtype=object)[index.numpy()]
+        def best(logits: Tensor) -> Tensor:  # All entities' logits might not fit.
+            return torch.stack([each.to(logits) for each in logits.softmax(1).max(1)], dim=1)
+
+        probability, index = self.model.inference(self._sampler, ids.to(self.device), best).cpu().T
+        labels = np.array(self.classes, dtype=object)[index.long().numpy()]
         frame = pd.DataFrame(self.vocabulary.describe("entity", ids))
         return frame.assign(label=labels, probability=probability.numpy())
 

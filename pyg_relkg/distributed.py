@@ -16,19 +16,20 @@ from pyg_relkg.optim import touched_rows
 
 T = TypeVar("T")
 NO_GRADIENT, DENSE = -2, -1
+LOST = (
+    "Lost contact with another process of this job. To go on from the last checkpoint, start it "
+    "again with --out and --resume"
+)
 
 
 @contextmanager
-def _talking() -> Iterator[None]:
+def _talking(failure: str = LOST) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
-        raise ConnectionError(
-            "Lost contact with another process of this job. To go on from the last checkpoint, "
-            f"start it again with --out and --resume. The cause: {str(error).splitlines()[0]}"
-        ) from error
+        raise ConnectionError(f"{failure}. The cause: {str(error).splitlines()[0]}") from error
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,12 @@ class World:
             if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
                 return World()
             has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
-            with _talking():
-                dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+            with _talking("Could not reach the other processes of this job"):
+                store, rank, size = next(dist.rendezvous("env://"))
+                # torchrun's store outlives a restart, with the dead ranks' addresses in it.
+                store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+                backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
+                dist.init_process_group(backend, store=store, rank=rank, world_size=size)
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         return World(dist.get_rank(), dist.get_world_size())
 
@@ -100,6 +105,12 @@ class World:
                 dist.broadcast(sent, 0)
             own.copy_(sent)
         return result
+
+    def align_draws(self, device: torch.device) -> None:
+        """Gives all ranks the random state of the first."""
+        if self.size > 1:
+            module: Any = torch if device.type == "cpu" else torch.get_device_module(device)
+            module.set_rng_state(self.lead(module.get_rng_state))
 
     def sum_gradients(self, weights: Sequence[Tensor]) -> None:
         """Gives each rank the sum of all ranks' gradients. A rank may lack any of them."""

@@ -91,6 +91,7 @@ def classifier_need(
     width = max(settings.hidden_channels, settings.embedding_channels)
     looked_up = 0 if settings.embedding_channels else 12 * settings.num_bases
     working = len(around.edges[0]) * (4 * width + looked_up) + 3 * graph.num_nodes * width
+    working += 4 * (len(around.edges[-1]) + len(batch)) * classes
     working += FLOATS_PER_TRIPLE * len(graph.facts)
     options = "--num-neighbors, --batch-size, --num-bases or --hidden-channels"
     return _need(model, 2, working, f"{len(around.nodes):,} entities in a step", options)

@@ -1,7 +1,6 @@
 """Neighbourhoods for mini-batches, and exact passes over a whole graph in chunks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -13,9 +12,9 @@ from pyg_relkg.triples import Triples, check_key_size
 
 CHUNK_EDGES = 1 << 20
 
-Layer = Callable[[Tensor, slice, Triples], Tensor]
+Layer = Callable[[Tensor, Tensor | slice, Triples], Tensor]
 """``layer(x, targets, edges)`` computes the rows ``targets``. An edge's head is a row of ``x``,
-and its tail counts from the first target."""
+and its tail is a position among the targets."""
 
 
 class Neighborhood(NamedTuple):
@@ -66,6 +65,11 @@ class NeighborSampler:
                 They are distinct and equally likely, so their mean is right on average.
             hidden: Triples that are never drawn, in either direction.
         """
+        if not isinstance(num_neighbors, Sequence) or any(n == 0 or n < -1 for n in num_neighbors):
+            raise ValueError(
+                f"Expected 'num_neighbors' to list a positive number or -1 for each hop "
+                f"(got {num_neighbors})"
+            )
         check_range("nodes", nodes, self.num_nodes)
         if len(nodes.unique()) < len(nodes):
             raise ValueError("Expected distinct 'nodes'; take nodes.unique(return_inverse=True)")
@@ -73,7 +77,7 @@ class NeighborSampler:
         nodes, sizes, layers = nodes.long(), [len(nodes)], []
         for limit in num_neighbors:
             key, target = self._draw(nodes, limit, skipped)
-            source, rel, _ = self._parts(key)
+            source, rel = self._source_and_relation(key)
             ids, place = torch.cat([nodes, source]).unique(return_inverse=True)
             old, place = place.split([len(nodes), len(source)])
             is_new = torch.ones_like(ids, dtype=torch.bool).index_fill_(0, old, False)
@@ -85,27 +89,46 @@ class NeighborSampler:
         return Neighborhood(nodes, sizes[::-1], layers[::-1])
 
     @torch.no_grad()
-    def apply(self, layers: Sequence[Layer], x: Tensor, chunk_edges: int | None = None) -> Tensor:
-        """Every node's exact output. Only one layer's input and output are whole at a time."""
+    def apply(
+        self,
+        layers: Sequence[Layer],
+        x: Tensor,
+        nodes: Tensor | None = None,
+        chunk_edges: int | None = None,
+    ) -> Tensor:
+        """The exact output for ``nodes``, or for all: a layer at a time, in chunks."""
         if len(x) != self.num_nodes:
             raise ValueError(f"Expected {self.num_nodes} rows of 'x', one a node (got {len(x)})")
-        for layer in layers:
-            for targets, edges in self._chunks(chunk_edges or CHUNK_EDGES):
+        size = chunk_edges or CHUNK_EDGES
+        needed = [torch.arange(self.num_nodes, device=x.device)] * len(layers)
+        if nodes is not None:
+            check_range("nodes", nodes, self.num_nodes)
+            needed = [nodes]
+            while len(needed) < len(layers):
+                reached = x.new_zeros(self.num_nodes, dtype=torch.bool)
+                for targets, edges in self._chunks(needed[0], size):
+                    reached[targets] = reached[edges.head] = True
+                needed.insert(0, reached.nonzero().view(-1))
+        for depth, (layer, rows) in enumerate(zip(layers, needed, strict=True), start=1):
+            out, done, is_last = None, 0, depth == len(layers)
+            for targets, edges in self._chunks(rows, size):
                 part = layer(x, targets, edges)
-                if targets.start == 0:
-                    out = part.new_empty(self.num_nodes, part.size(1))
-                out[targets] = part
-            x = out
+                if out is None:
+                    out = part.new_empty(len(rows) if is_last else self.num_nodes, part.size(1))
+                out[slice(done, done + len(part)) if is_last else targets] = part
+                done += len(part)
+            x = x if out is None else out
         return x
 
-    def _chunks(self, size: int) -> Iterator[tuple[slice, Triples]]:
-        """Runs of nodes with all their edges: about ``size`` of both, or one hub."""
-        first = self._first_edge[self._first_pair]
-        work = first + torch.arange(len(first), device=first.device)
-        count = (work[:-1] // size).unique_consecutive(return_counts=True)[1]
-        for start, stop in pairwise([0, *count.cumsum(0).tolist()]):
-            source, rel, target = self._parts(self._keys[first[start] : first[stop]])
-            yield slice(start, stop), Triples(source, rel, target - start)
+    def _chunks(self, nodes: Tensor, size: int) -> Iterator[tuple[Tensor, Triples]]:
+        """Runs of ``nodes`` with all their edges: about ``size`` of both, and perhaps a hub."""
+        start, stop = (self._first_edge[self._first_pair[nodes + i]] for i in (0, 1))
+        work = stop - start + 1
+        count = ((work.cumsum(0) - work) // size).unique_consecutive(return_counts=True)[1]
+        parts = (each.split(count.tolist() or [0]) for each in (nodes, start, stop - start))
+        for targets, first, degree in zip(*parts, strict=True):
+            target, position = expand_ranges(first, degree)
+            yield targets, Triples(*self._source_and_relation(self._keys[position]), target)
 
     def _draw(self, nodes: Tensor, limit: int, skipped: Tensor) -> tuple[Tensor, Tensor]:
         """The keys of some edges into ``nodes``, and the position of each one's target."""
@@ -139,6 +162,5 @@ class NeighborSampler:
         pairs = (way.tail.long() * (2 * self.num_relations) + way.rel for way in ways)
         return torch.cat([p * self.num_nodes + w.head for p, w in zip(pairs, ways, strict=True)])
 
-    def _parts(self, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        pair, count = key // self.num_nodes, 2 * self.num_relations
-        return key % self.num_nodes, pair % count, pair // count
+    def _source_and_relation(self, key: Tensor) -> tuple[Tensor, Tensor]:
+        return key % self.num_nodes, key // self.num_nodes % (2 * self.num_relations)

@@ -30,9 +30,9 @@ def open_graph(data: Any, **options: Any) -> KnowledgeGraph:
     if isinstance(data, str | os.PathLike):
         path, name = Path(data).expanduser(), str(data).lower().replace("fb15k237", "fb15k-237")
         is_own = path.is_file() or (path.is_dir() and files_of_split(path, "train"))
-        folder = path.name.lower().replace("_", "-")
-        if folder in OGB and (path / "split").is_dir() and not is_own:
-            data = OGB[folder](path)
+        layouts = [cls for cls in OGB.values() if (path / "mapping" / cls.relation_file).is_file()]
+        if layouts and (path / "split").is_dir() and not is_own:
+            data = layouts[0](path)
         elif name in DATASETS and not is_own:
             data = DATASETS[name]()
         elif not path.exists():
@@ -44,7 +44,13 @@ def open_graph(data: Any, **options: Any) -> KnowledgeGraph:
             raise FileNotFoundError(f"No file or folder {data}{hint}")
     if isinstance(data, SplitDataset):
         return data.graph
-    return read_graph(data[0] if isinstance(data, Dataset) and len(data) == 1 else data, **options)
+    if isinstance(data, tuple):
+        data = tuple(map(_only_graph, data))
+    return read_graph(_only_graph(data), **options)
+
+
+def _only_graph(data: Any) -> Any:
+    return data[0] if isinstance(data, Dataset) and len(data) == 1 else data
 
 
 def with_splits(graph: KnowledgeGraph, given: dict[str, Any]) -> KnowledgeGraph:

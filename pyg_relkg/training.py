@@ -59,10 +59,6 @@ def best_record(history: list[Record], monitor: str) -> Record:
     return max(validated, key=lambda record: record["val"][monitor]) if validated else history[-1]
 
 
-def _seed(*numbers: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
-
-
 @contextmanager
 def seeded(seed: int, stream: int, device: torch.device) -> Iterator[None]:
     """Makes a block repeatable, and leaves the caller's random state as it was."""
@@ -70,7 +66,9 @@ def seeded(seed: int, stream: int, device: torch.device) -> Iterator[None]:
     was = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
     with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
-        _seed(seed, stream)
+        # `torch.manual_seed` also seeds the GPUs, whose state a block on the CPU does not restore.
+        generator = torch if devices else torch.default_generator
+        generator.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
         if devices and not was:  # The CPU kernels that we use are deterministic as they are.
             torch.use_deterministic_algorithms(True, warn_only=True)
         try:
@@ -159,8 +157,7 @@ class Trainer:
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * scale
         self.optimizer.zero_grad()
-        if self.world.size > 1:  # The ranks' own draws have taken their generators apart.
-            _seed(schedule.seed, step, 1)
+        self.world.align_draws(self.device)  # Each rank's own draws take the generators apart.
         loss = self.objective.loss(batch)
         if loss.requires_grad:  # A rank may have no part in a small batch.
             loss.backward()

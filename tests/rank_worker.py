@@ -46,12 +46,21 @@ def check_gradients(world, patch):
     cases += [("transr", {"loss": "margin", "batch_size": 7}), ("rgcn-distmult", {"loss": "bce"})]
     runs = [relkg.train(SMALL, model, **EXACT, **options) for model, options in cases]
     runs += [relkg.classify(FACTS, LABELS, batch_size=size, **QUIET) for size in (0, 1)]
-    runs += [relkg.classify(FACTS, LABELS, num_neighbors=-1, **QUIET)]
+    runs += [relkg.classify(FACTS, LABELS, num_neighbors=-1, embedding_channels=4, **QUIET)]
     for run in runs:
         assert_close(gradients(run, world), gradients(run, ALONE), atol=1e-5, rtol=1e-4)
 
 
 def check_runs(world, folder):
+    together, apart = (
+        [
+            r["loss"]
+            for r in relkg.train(SMALL, epochs=3, batch_size=200, distributed=d, **EXACT).history
+        ]
+        for d in (True, False)
+    )
+    assert together == pytest.approx(apart, rel=1e-4)
+
     out = folder / f"rank{world.rank}"  # As on machines that share no disk.
     options = {"minutes": 0.01, "epochs": 10**6, "validate_every": 2, "batch_size": 9, **QUIET}
     run = relkg.train(SMALL, "rgcn-distmult", out, num_neighbors=2, **options)

@@ -33,7 +33,7 @@ def test_the_neighbourhood_gives_the_whole_graphs_output(hops, monkeypatch):
         x = conv(x.relu() if depth else x, edges.edge_index, edges.rel)
     around = sampler(targets, [-1] * hops)
     assert_close(model(around), x[targets])
-    assert_close(model.inference(sampler), x)
+    assert_close(model.inference(sampler, targets), x[targets])
     assert len(around.nodes) < 50
 
 

@@ -67,13 +67,10 @@ def test_a_killed_worker_stops_the_job_and_a_restart_resumes(tmp_path):
     errors = first.communicate(timeout=60)[1]
     assert first.returncode == 1 and "Lost contact" in errors and "Traceback" not in errors
 
-    job = torchrun(*TRAIN, "--out", broken, "--resume")
+    job = torchrun("--max-restarts=1", *TRAIN, "--out", broken, "--resume")
     wait_for_epochs(6, broken, job)
     psutil.Process(job.pid).children()[0].kill()
-    job.communicate(timeout=60)
-    assert job.returncode != 0
-
-    assert "Resuming after epoch" in finished(torchrun(*TRAIN, "--out", broken, "--resume"))[1]
+    assert finished(job)[1].count("Resuming after epoch") == 2
     assert_same_run(relkg.load(broken), relkg.load(unbroken))
 
 

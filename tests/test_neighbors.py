@@ -25,7 +25,7 @@ def named(around, layer):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("limit", [-1, 0, 1, 3])
+@pytest.mark.parametrize("limit", [-1, 1, 3])
 def test_each_node_and_relation_gets_its_share_of_the_visible_edges(seed, limit):
     torch.manual_seed(seed)
     triples = random_triples(200, 14, 2).unique(14)
@@ -54,6 +54,9 @@ def test_bad_input_is_named():
     sampler, model = NeighborSampler(random_triples(9, 5, 1), 5, 1), RGCN(2, 2, 2, 2)
     with pytest.raises(ValueError, match="distinct"):
         sampler(torch.tensor([1, 1]), [2])
+    for wrong in 4, [0], [-2]:
+        with pytest.raises(ValueError, match="num_neighbors"):
+            sampler(torch.tensor([1]), wrong)
     with pytest.raises(ValueError, match="range"):
         sampler(torch.tensor([5]), [2])
     with pytest.raises(ValueError, match="one for each hop"):
@@ -82,6 +85,8 @@ def test_all_neighbours_and_chunks_give_the_whole_graphs_output(
         *(torch.autograd.grad(y, list(model.parameters()), pull) for y in (sampled, whole[nodes]))
     )
     assert_close(model.inference(x, sampler), whole)
+    for some in nodes.repeat(2), nodes[:0]:
+        assert_close(model.inference(x, sampler, some), whole[some])
 
 
 @pytest.mark.parametrize("head", [ComplEx, TransE])
@@ -137,10 +142,24 @@ def test_a_graph_that_does_not_fit_is_sampled(cli, monkeypatch):
     assert "sampling" not in cli(*command, "--out=whole")[2]
     monkeypatch.setattr(api, "free_bytes", lambda *_: 4 * needs[0].floats - 1)
     code, _, said = cli(*command, "--out=sampled")
-    assert code == 0 and "sampling 4 neighbours" in said
+    assert code == 0 and "sampling neighbours, with --num-neighbors 4" in said
     assert [relkg.load(out).settings.num_neighbors for out in ("whole", "sampled")] == [0, 4]
     code, _, said = cli(*command, "--num-neighbors=0")
     assert code == 1 and "set --num-neighbors" in said
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+def test_an_encoder_with_a_hook_or_another_flow_runs_whole(flow, monkeypatch):
+    triples, encoder = random_triples(90, 70, 3), RGCN(4, 4, 1, 6, flow=flow)
+    if flow == "source_to_target":
+        encoder.register_forward_hook(lambda module, inputs, out: out.tanh())
+    model = LinkPredictor(DistMult(70, 3, 4), encoder).eval()
+    expected = model.encode(triples)
+    monkeypatch.setattr(neighbors, "CHUNK_EDGES", 20)
+    with torch.no_grad():
+        assert_close(model.encode(triples), expected)
+    with pytest.raises(ValueError, match="no hooks and the default flow"):
+        model.sampled_encoder()
 
 
 def test_another_encoder_is_not_sampled():
@@ -151,7 +170,7 @@ def test_another_encoder_is_not_sampled():
         relkg.train(SMALL, factory, num_neighbors=2)
 
 
-@pytest.mark.parametrize("options", [{}, {"embedding_channels": 0}])
+@pytest.mark.parametrize("options", [{}, {"embedding_channels": 32}])
 def test_a_sampled_classifier_learns_and_opens(options, tmp_path):
     run = relkg.classify(FACTS, LABELS, out=tmp_path, num_neighbors=2, batch_size=40, **options)
     assert run.evaluate()["accuracy"] == 1
@@ -160,8 +179,7 @@ def test_a_sampled_classifier_learns_and_opens(options, tmp_path):
 
 def test_a_classifier_with_all_neighbours_is_the_whole_graphs():
     whole, sampled = (
-        relkg.classify(FACTS, LABELS, epochs=3, num_neighbors=n, embedding_channels=0).model
-        for n in (0, 1000)
+        relkg.classify(FACTS, LABELS, epochs=3, num_neighbors=n).model for n in (0, 1000)
     )
     assert_close(whole.state_dict(), sampled.state_dict())
 

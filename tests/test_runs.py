@@ -46,7 +46,7 @@ def test_opens_anywhere(family_run, tmp_path):
 def test_every_format_still_opens(version):
     run = relkg.load(FIXTURES / f"format-{version}")
     assert storage.RunFolder(run.path).manifest()["format"] == version
-    expected = pd.read_json(FIXTURES / f"format-{version}-predictions.json")
+    expected = pd.read_json(FIXTURES / f"format-{version}-predictions.json", dtype=False)
     answers = run.predict_many(expected[["head", "relation"]].drop_duplicates(), k=3)
     pd.testing.assert_frame_equal(answers, expected, check_dtype=False, atol=1e-4)
     assert run.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)

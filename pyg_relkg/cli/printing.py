@@ -12,7 +12,7 @@ SHOWN_ROWS = 20
 
 def _text(value: object) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_text, value))
+        return ", ".join(map(_text, value)) or "none"
     if isinstance(value, dict):
         return "; ".join(f"{_text(key)}: {_text(entry)}" for key, entry in value.items())
     if isinstance(value, float):

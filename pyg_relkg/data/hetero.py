@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -187,6 +188,12 @@ def to_relational(data: HeteroData, add_reverse: bool = False) -> Data:
 
 def from_hetero_data(splits: Sequence[HeteroData]) -> KnowledgeGraph:
     """From one graph, or from (train, val, test). The splits are matched by their names."""
+    if any(key in data for data in splits for key in NEGATIVE_KEYS):
+        warnings.warn(
+            "The negatives in this HeteroData are not used, so its metrics are not the official "
+            "ones. For those, pass the data set's name or the data set itself",
+            stacklevel=2,
+        )
     entities: dict[str, dict[str, int]] = {}
     relations: dict[str, int] = {}
     named = [_entity_names(data) for data in splits]

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -40,7 +40,7 @@ class EntityClassifier(torch.nn.Module):
         embedding_channels: int = 0,
     ) -> None:
         super().__init__()
-        self.num_nodes, spare = num_nodes, len(trained)
+        self.num_nodes, self.widest, spare = num_nodes, max(widths), len(trained)
         row = trained.new_full((num_nodes,), spare)
         row[trained] = torch.arange(spare, device=trained.device)
         self.register_buffer("row", row, persistent=False)
@@ -68,10 +68,17 @@ class EntityClassifier(torch.nn.Module):
         return around.apply(*self._layers_and_input(around.nodes))
 
     @torch.no_grad()
-    def inference(self, graph: NeighborSampler) -> Tensor:
-        """Every entity's exact logits."""
-        nodes = torch.arange(self.num_nodes, device=self.row.device)
-        return graph.apply(*self._layers_and_input(nodes), CHUNK_EDGES)
+    def inference(
+        self,
+        graph: NeighborSampler,
+        nodes: Tensor,
+        finish: Callable[[Tensor], Tensor] = lambda logits: logits,
+    ) -> Tensor:
+        """The exact logits of ``nodes``. ``finish`` may shrink each chunk of them."""
+        layers, x = self._layers_and_input(torch.arange(self.num_nodes, device=self.row.device))
+        last, width = layers.pop(), max(64, self.widest)
+        layers.append(lambda x, targets, edges: finish(last(x, targets, edges)))
+        return graph.apply(layers, x, nodes, max(1, CHUNK_EDGES * 64 // width))
 
     def _layers_and_input(self, nodes: Tensor) -> tuple[list[Layer], Tensor]:
         given, rows = None, self.row[nodes]
@@ -83,7 +90,7 @@ class EntityClassifier(torch.nn.Module):
         return layers, rows if self.embedding is None else self.embedding(rows)
 
     def _layer(
-        self, depth: int, given: Tensor | None, x: Tensor, targets: slice, edges: Triples
+        self, depth: int, given: Tensor | None, x: Tensor, targets: Tensor | slice, edges: Triples
     ) -> Tensor:
         out = self.convs[depth]((x, x[targets]), edges.edge_index, edges.rel)
         if depth == 0 and self.feature_conv is not None and given is not None:

@@ -38,15 +38,12 @@ class LinkPredictor(torch.nn.Module):
         """The encoder's ``[entities, width]`` output, or ``None`` to use the head's table."""
         if self.encoder is None:
             return None
-        x, head = self._inputs(), self.head
+        x, head, encoder = self._inputs(), self.head, self.encoder
+        only_infers = not (encoder.training or torch.is_grad_enabled())
         is_large = 2 * len(messages) > neighbors.CHUNK_EDGES
-        if (
-            is_large
-            and type(self.encoder) is RGCN
-            and not (self.training or torch.is_grad_enabled())
-        ):
+        if only_infers and is_large and isinstance(encoder, RGCN) and encoder.runs_by_layer:
             graph = neighbors.NeighborSampler(messages, head.num_nodes, head.num_relations)
-            return self.encoder.inference(x, graph)
+            return encoder.inference(x, graph)
         edges = messages.with_reverse(head.num_relations)
         return self.encoder(x, edges.edge_index, edges.rel)
 
@@ -55,9 +52,10 @@ class LinkPredictor(torch.nn.Module):
         return self.sampled_encoder().forward_sampled(self._inputs(around.nodes), around)
 
     def sampled_encoder(self) -> RGCN:
-        if type(self.encoder) is not RGCN:  # Another's `forward` would be passed over.
+        if not (isinstance(self.encoder, RGCN) and self.encoder.runs_by_layer):
             raise ValueError(
-                f"Sampling needs RGCN as the encoder (got {type(self.encoder).__name__})"
+                "Sampling needs RGCN as the encoder, with its own 'forward', no hooks and the "
+                f"default flow (got {type(self.encoder).__name__})"
             )
         return self.encoder
 

@@ -86,14 +86,23 @@ class RGCN(torch.nn.Module):
         """
         return around.apply(self._layers(), x)
 
-    def inference(self, x: Tensor, graph: NeighborSampler) -> Tensor:
-        """Every node's exact output, layer by layer in chunks and without gradients."""
+    def inference(self, x: Tensor, graph: NeighborSampler, nodes: Tensor | None = None) -> Tensor:
+        """The exact output for ``nodes`` or all, layer by layer in chunks, without gradients."""
         if self.training:
             raise ValueError("Expected a model in evaluation mode; call eval() first")
-        return graph.apply(self._layers(), x)
+        return graph.apply(self._layers(), x, nodes)
+
+    @property
+    def runs_by_layer(self) -> bool:
+        """Whether the layers, on incoming edges, do all that a call of this module does."""
+        is_plain = type(self).forward is RGCN.forward and self.convs[0].flow == "source_to_target"
+        return is_plain and not (self._forward_hooks or self._forward_pre_hooks)
 
     def _layers(self) -> list[Layer]:
-        def layer(depth: int, x: Tensor, targets: slice, edges: Triples) -> Tensor:
+        if self.convs[0].flow != "source_to_target":
+            raise ValueError("Expected flow='source_to_target' for a sampled or chunked pass")
+
+        def layer(depth: int, x: Tensor, targets: Tensor | slice, edges: Triples) -> Tensor:
             return self._layer(depth, x, targets, *self._kept(edges.edge_index, edges.rel))
 
         return [partial(layer, depth) for depth in range(len(self.convs))]
@@ -107,7 +116,7 @@ class RGCN(torch.nn.Module):
         return tuple(None if each is None else each[..., keep] for each in edges)
 
     def _layer(
-        self, depth: int, x: Tensor | None, targets: slice | None, *edges: Tensor | None
+        self, depth: int, x: Tensor | None, targets: Tensor | slice | None, *edges: Tensor | None
     ) -> Tensor:
         own = None
         if x is not None and x.is_floating_point():

@@ -10,8 +10,6 @@ FOLDER = Path(__file__).parent
 BENCHMARKS = ("fb15k-237", "wn18rr")
 RECIPES = ("textbook",)
 HUGE_TABLE = 2**27
-SAMPLED = {"num_neighbors": 4}
-"""Joins the settings where the whole graph does not fit."""
 
 
 def read_config(source: str | Path) -> dict[str, Any]:
@@ -33,8 +31,6 @@ def resolve(
     values: dict[str, Any] = {"model": model}
     for section in ["all", head, *(["rgcn", model] if encoder else [])]:
         values |= defaults.get(section, {})
-    if encoder and given.get("num_neighbors"):
-        values |= defaults["sampled"]
 
     # Sparse graphs overfit sooner: the penalty is given for 20 triples an entity.
     density = min(60.0, max(2.0, triples / entities))
@@ -69,12 +65,15 @@ def resolve(
     return LinkSettings(**LinkSettings.checked(values))
 
 
+def with_sampling(given: dict[str, Any], task: str) -> dict[str, Any]:
+    """The settings for a graph that does not fit whole, unless the user asked for it whole."""
+    sampled = read_toml(FOLDER / "default.toml")[f"{task}-sampled"]
+    return given if given.get("num_neighbors") == 0 else sampled | given
+
+
 def resolve_classifier(given: dict[str, Any], relations: int) -> ClassifySettings:
     """The R-GCN paper's recipe, with bases only where they make the model smaller."""
-    defaults = read_toml(FOLDER / "default.toml")
-    values = defaults["classify"] | (
-        defaults["classify-sampled"] if given.get("num_neighbors") else {}
-    )
+    values = read_toml(FOLDER / "default.toml")["classify"]
     if 2 * relations <= values["num_bases"]:
         values["num_bases"] = 0
     return ClassifySettings(**ClassifySettings.checked(values | given))

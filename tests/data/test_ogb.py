@@ -165,6 +165,14 @@ def test_one_relation_keeps_its_own_negatives(made):
     assert run.ranks().query("relation == 'ppi'")["rank"].tolist() == own
 
 
+def test_a_folder_of_any_name_and_splits_that_lose_their_negatives(tmp_path):
+    folder = write("ogbl-biokg", tmp_path / "biokg")
+    assert relkg.inspect(folder)["splits"]["test"] == 31
+    with pytest.warns(UserWarning) as notes:
+        relkg.inspect(tuple(OGBLBioKG(folder, split) for split in ("train", "val", "test")))
+    assert "not the official" in str(notes[0].message)
+
+
 def test_a_held_out_triple_does_not_train(made):
     path = made("ogbl-wikikg2") / "split/time"
     train, test = (torch.load(path / f"{p}.pt", weights_only=False) for p in ("train", "test"))

@@ -11,10 +11,11 @@ from pyg_relkg.ops.basic import check_range, expand_ranges, pointers, sorted_val
 from pyg_relkg.triples import Triples, check_key_size
 
 CHUNK_EDGES = 1 << 20
+MIN_RELATIONS, RELATIONS_PER_NEIGHBOR = 32, 8
 
-Layer = Callable[[Tensor, Tensor | slice, Triples], Tensor]
-"""``layer(x, targets, edges)`` computes the rows ``targets``. An edge's head is a row of ``x``,
-and its tail is a position among the targets."""
+Layer = Callable[[Tensor, Tensor | slice, Triples, Tensor | None], Tensor]
+"""``layer(x, targets, edges, edge_weight)`` computes the rows ``targets``. An edge's head is a row
+of ``x``, and its tail is a position among the targets."""
 
 
 class Neighborhood(NamedTuple):
@@ -25,6 +26,8 @@ class Neighborhood(NamedTuple):
     """How many of ``nodes`` go into each layer, and how many come out of the last."""
     edges: list[Triples]
     """Each layer's edges, by position in ``nodes``."""
+    weights: list[Tensor | None]
+    """Each layer's ``edge_weight``, which makes up for the relations left out at hubs."""
 
     def apply(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
         if len(layers) != len(self.edges) or len(x) != len(self.nodes):
@@ -32,8 +35,8 @@ class Neighborhood(NamedTuple):
                 f"Expected {len(self.edges)} layers, one for each hop, and {len(self.nodes)} rows "
                 f"of 'x', one for each of 'nodes' (got {len(layers)} and {len(x)})"
             )
-        for layer, edges, size in zip(layers, self.edges, self.sizes[1:], strict=True):
-            x = layer(x, slice(size), edges)
+        for depth, layer in enumerate(layers):
+            x = layer(x, slice(self.sizes[depth + 1]), self.edges[depth], self.weights[depth])
         return x
 
 
@@ -62,7 +65,8 @@ class NeighborSampler:
         Args:
             nodes: The distinct entities to compute.
             num_neighbors: For each hop, the edges to draw for a node and relation; -1 for all.
-                They are distinct and equally likely, so their mean is right on average.
+                They are distinct and equally likely, so their mean is right on average. A node
+                draws from at most 8 times as many relations, or 32 if that is more.
             hidden: Triples that are never drawn, in either direction.
         """
         if not isinstance(num_neighbors, Sequence) or any(n == 0 or n < -1 for n in num_neighbors):
@@ -74,9 +78,9 @@ class NeighborSampler:
         if len(nodes.unique()) < len(nodes):
             raise ValueError("Expected distinct 'nodes'; take nodes.unique(return_inverse=True)")
         skipped = self._keys[:0] if hidden is None else self._positions(hidden)
-        nodes, sizes, layers = nodes.long(), [len(nodes)], []
+        nodes, sizes, layers, weights = nodes.long(), [len(nodes)], [], []
         for limit in num_neighbors:
-            key, target = self._draw(nodes, limit, skipped)
+            key, target, weight = self._draw(nodes, limit, skipped)
             source, rel = self._source_and_relation(key)
             ids, place = torch.cat([nodes, source]).unique(return_inverse=True)
             old, place = place.split([len(nodes), len(source)])
@@ -86,7 +90,8 @@ class NeighborSampler:
             nodes = torch.cat([nodes, ids[is_new]])
             sizes.append(len(nodes))
             layers.append(Triples(position[place], rel, target))
-        return Neighborhood(nodes, sizes[::-1], layers[::-1])
+            weights.append(weight)
+        return Neighborhood(nodes, sizes[::-1], layers[::-1], weights[::-1])
 
     @torch.no_grad()
     def apply(
@@ -112,7 +117,7 @@ class NeighborSampler:
         for depth, (layer, rows) in enumerate(zip(layers, needed, strict=True), start=1):
             out, done, is_last = None, 0, depth == len(layers)
             for targets, edges in self._chunks(rows, size):
-                part = layer(x, targets, edges)
+                part = layer(x, targets, edges, None)
                 if out is None:
                     out = part.new_empty(len(rows) if is_last else self.num_nodes, part.size(1))
                 out[slice(done, done + len(part)) if is_last else targets] = part
@@ -130,25 +135,24 @@ class NeighborSampler:
             target, position = expand_ranges(first, degree)
             yield targets, Triples(*self._source_and_relation(self._keys[position]), target)
 
-    def _draw(self, nodes: Tensor, limit: int, skipped: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys of some edges into ``nodes``, and the position of each one's target."""
+    def _draw(
+        self, nodes: Tensor, limit: int, skipped: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The keys of some edges into ``nodes``, each one's target, and any weights."""
         first = self._first_pair[nodes]
-        target, pair = expand_ranges(first, self._first_pair[nodes + 1] - first)
+        count = self._first_pair[nodes + 1] - first
+        most = -1 if limit < 0 else max(MIN_RELATIONS, RELATIONS_PER_NEIGHBOR * limit)
+        target, pair = _strides(first, count, most)
         # Number the edges that are not skipped, draw numbers, and map them back to positions.
         start, stop = (
             edge - torch.searchsorted(skipped, edge)
             for edge in (self._first_edge[pair], self._first_edge[pair + 1])
         )
-        size = stop - start
-        taken = size if limit < 0 else size.clamp(max=limit)
-        owner, turn = expand_ranges(torch.zeros_like(taken), taken)
-        if limit >= 0:  # Even strides from a random start need no shuffle of a hub's edges.
-            shift = torch.randint_like(size, 2**62) % size.clamp(min=1)
-            turn = (turn * size[owner] + shift[owner]) // taken[owner]
-        number = start[owner] + turn
+        owner, number = _strides(start, stop - start, limit)
         kept_before = skipped - torch.arange(len(skipped), device=skipped.device)
         position = number + torch.searchsorted(kept_before, number, right=True)
-        return self._keys[position], target[owner]
+        target, is_cut = target[owner], most > 0 and bool((count > most).any())
+        return self._keys[position], target, (count / most).clamp(min=1)[target] if is_cut else None
 
     def _positions(self, triples: Triples) -> Tensor:
         keys = self._keys_of(triples).unique()
@@ -164,3 +168,15 @@ class NeighborSampler:
 
     def _source_and_relation(self, key: Tensor) -> tuple[Tensor, Tensor]:
         return key % self.num_nodes, key // self.num_nodes % (2 * self.num_relations)
+
+
+def _strides(start: Tensor, size: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """Up to ``limit`` distinct, equally likely members of each range, as ``expand_ranges`` gives.
+
+    Even strides from a random start need no shuffle of a long range.
+    """
+    if limit < 0:
+        return expand_ranges(start, size)
+    taken, shift = size.clamp(max=limit), torch.randint_like(size, 2**62) % size.clamp(min=1)
+    owner, turn = expand_ranges(torch.zeros_like(taken), taken)
+    return owner, start[owner] + (turn * size[owner] + shift[owner]) // taken[owner]

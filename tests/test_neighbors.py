@@ -50,6 +50,21 @@ def test_a_hubs_edges_are_equally_likely():
     assert seen == pytest.approx(dict.fromkeys([1, 2, 4, 5, 6, 7, 8], 3000 / 7), rel=0.12)
 
 
+def test_a_hub_draws_some_of_its_relations_and_is_right_on_average():
+    source = torch.arange(1, 301)
+    star = Triples(source, source % 100, torch.zeros_like(source))
+    sampler, model = NeighborSampler(star, 301, 100), RGCN(1, 1, 1, 200, root_weight=False).eval()
+    torch.nn.init.uniform_(model.convs[0].weight, 0, 2)
+    x, hub, outs = torch.rand(301, 1), torch.tensor([0]), []
+    for _ in range(300):
+        around = sampler(hub, [2], star[:20])
+        assert len(around.edges[0]) == 2 * len(around.edges[0].rel.unique()) == 64
+        outs.append(model.forward_sampled(x[around.nodes], around).item())
+    expected = model(x, star[20:].edge_index, star[20:].rel)[0].item()
+    assert sum(outs) / 300 == pytest.approx(expected, rel=0.02)
+    assert len(sampler(hub, [13]).edges[0]) == len(sampler(hub, [-1]).edges[0]) == 300
+
+
 def test_bad_input_is_named():
     sampler, model = NeighborSampler(random_triples(9, 5, 1), 5, 1), RGCN(2, 2, 2, 2)
     with pytest.raises(ValueError, match="distinct"):

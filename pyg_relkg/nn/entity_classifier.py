@@ -77,7 +77,7 @@ class EntityClassifier(torch.nn.Module):
         """The exact logits of ``nodes``. ``finish`` may shrink each chunk of them."""
         layers, x = self._layers_and_input(torch.arange(self.num_nodes, device=self.row.device))
         last, width = layers.pop(), max(64, self.widest)
-        layers.append(lambda x, targets, edges: finish(last(x, targets, edges)))
+        layers.append(lambda *inputs: finish(last(*inputs)))
         return graph.apply(layers, x, nodes, max(1, CHUNK_EDGES * 64 // width))
 
     def _layers_and_input(self, nodes: Tensor) -> tuple[list[Layer], Tensor]:
@@ -90,9 +90,16 @@ class EntityClassifier(torch.nn.Module):
         return layers, rows if self.embedding is None else self.embedding(rows)
 
     def _layer(
-        self, depth: int, given: Tensor | None, x: Tensor, targets: Tensor | slice, edges: Triples
+        self,
+        depth: int,
+        given: Tensor | None,
+        x: Tensor,
+        targets: Tensor | slice,
+        edges: Triples,
+        weight: Tensor | None,
     ) -> Tensor:
-        out = self.convs[depth]((x, x[targets]), edges.edge_index, edges.rel)
+        links = edges.edge_index, edges.rel, weight
+        out = self.convs[depth]((x, x[targets]), *links)
         if depth == 0 and self.feature_conv is not None and given is not None:
-            out = out + self.feature_conv((given, given[targets]), edges.edge_index, edges.rel)
+            out = out + self.feature_conv((given, given[targets]), *links)
         return out if depth == len(self.convs) - 1 else out.relu()

@@ -102,8 +102,10 @@ class RGCN(torch.nn.Module):
         if self.convs[0].flow != "source_to_target":
             raise ValueError("Expected flow='source_to_target' for a sampled or chunked pass")
 
-        def layer(depth: int, x: Tensor, targets: Tensor | slice, edges: Triples) -> Tensor:
-            return self._layer(depth, x, targets, *self._kept(edges.edge_index, edges.rel))
+        def layer(
+            depth: int, x: Tensor, targets: Tensor | slice, edges: Triples, weight: Tensor | None
+        ) -> Tensor:
+            return self._layer(depth, x, targets, *self._kept(edges.edge_index, edges.rel, weight))
 
         return [partial(layer, depth) for depth in range(len(self.convs))]
 

@@ -250,7 +250,7 @@ def plot():
             for run in runs(data, model)[:1]:
                 axes.plot(*zip(*run["curve"], strict=True), f"C{colour}.-", label=model)
         axes.set(title=name, xlabel="seconds on two cores", xscale="log")
-        axes.set_xticks([10, 30, 100, 300], [10, 30, 100, 300])
+        axes.set_xticks([10, 30, 100, 300, 600], [10, 30, 100, 300, 600])
         axes.spines[["top", "right"]].set_visible(False)
     for name, line in ("pykeen", "--"), ("pyg", ":"):
         if run := saved("peers").get(name):

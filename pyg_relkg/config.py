@@ -99,6 +99,7 @@ class LinkSettings(Settings):
     rival_anchor: bool = setting(True, "a query's own entity is always a negative (softmax only)")
     margin: float = setting(1.0, "of the margin loss; with bce, added to minus a distance")
     adversarial: float = setting(0.0, "temperature of self-adversarial weights (bce only)")
+    negative_weight: float = setting(1.0, "weight of all of a query's negatives (bce only)", 1e-6)
     penalty: str = setting("n3", "the penalty on embeddings", choices=("n3", "l2", "dura"))
     penalty_weight: float = setting(0.0, "weight of the penalty")
     relation_weight: float = setting(0.0, "weight of the loss that predicts relations")
@@ -131,6 +132,8 @@ class LinkSettings(Settings):
             raise ValueError(f"Expected at least 1 for 'negatives' with the {self.loss} loss")
         if self.loss != "bce" and self.adversarial > 0:
             raise ValueError(f"'adversarial' needs loss 'bce' (got '{self.loss}')")
+        if self.loss != "bce" and self.negative_weight != 1:
+            raise ValueError(f"'negative_weight' needs loss 'bce' (got '{self.loss}')")
         if self.val_ratio + self.test_ratio >= 1:
             raise ValueError("Expected 'val_ratio' and 'test_ratio' to leave something to train on")
 

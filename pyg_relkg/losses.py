@@ -18,13 +18,19 @@ def margin_loss(
 
 
 def bce_loss(
-    pos: Tensor, neg: Tensor, adversarial: float = 0.0, mask: Tensor | None = None
+    pos: Tensor,
+    neg: Tensor,
+    adversarial: float = 0.0,
+    mask: Tensor | None = None,
+    negative_weight: float = 1.0,
 ) -> Tensor:
     """``-log s(pos) - log(1 - s(neg))``, a row's negatives weighted by ``softmax(a * neg)``.
 
-    With ``adversarial`` (``a``) at 0 that is their mean. The weights carry no gradient.
+    With ``adversarial`` (``a``) at 0 that is their mean. The weights carry no gradient, and add
+    up to ``negative_weight``.
     """
-    return (F.softplus(-pos) + (_shares(neg, adversarial, mask) * F.softplus(neg)).sum(1)).mean()
+    wrong = (_shares(neg, adversarial, mask) * F.softplus(neg)).sum(1)
+    return (F.softplus(-pos) + negative_weight * wrong).mean()
 
 
 def softmax_loss(pos: Tensor, neg: Tensor, mask: Tensor | None = None) -> Tensor:

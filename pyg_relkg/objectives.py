@@ -28,6 +28,7 @@ class LinkLoss:
     rival_anchor: bool = True
     margin: float = 1.0
     adversarial: float = 0.0
+    negative_weight: float = 1.0
     penalty: str = "n3"
     penalty_weight: float = 0.0
     relation_weight: float = 0.0
@@ -196,7 +197,7 @@ class LinkObjective:
         if terms.loss == "margin":
             return margin_loss(pos, neg, terms.margin, mask)
         lift = 0.0 if self.head.p_norm is None else terms.margin  # Minus a distance is below 0.
-        return bce_loss(pos + lift, neg + lift, terms.adversarial, mask)
+        return bce_loss(pos + lift, neg + lift, terms.adversarial, mask, terms.negative_weight)
 
     def _penalty(
         self, triples: Triples, ids: Tensor, table: Tensor, query: Tensor, repeats: Tensor

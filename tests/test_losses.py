@@ -15,13 +15,13 @@ def assert_same(ours, expected, inputs):
     assert_close(*(torch.autograd.grad(3 * y, inputs, retain_graph=True) for y in (ours, expected)))
 
 
-@pytest.mark.parametrize("temperature", [0.0, 0.7])
-def test_bce(temperature):
+@pytest.mark.parametrize("temperature, total", [(0.0, 1), (0.7, 1), (0.0, 4)])
+def test_bce(temperature, total):
     pos, neg = leaves(5, (5, 4))
     weight = (temperature * neg.detach()).exp()
     terms = (weight * (1 - neg.sigmoid()).log()).sum(1) / weight.sum(1)
-    expected = (-pos.sigmoid().log() - terms).mean()
-    assert_same(losses.bce_loss(pos, neg, temperature), expected, [pos, neg])
+    expected = (-pos.sigmoid().log() - total * terms).mean()
+    assert_same(losses.bce_loss(pos, neg, temperature, None, total), expected, [pos, neg])
 
 
 def test_margin_and_rows_without_negatives():

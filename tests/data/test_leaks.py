@@ -58,4 +58,7 @@ def test_one_stray_validation_triple_leaves_twins_hidden():
 def test_a_full_batch_leaves_the_encoder_half_of_the_edges():
     run = relkg.train("family", "rgcn-distmult", batch_size=10_000, epochs=1, hidden_channels=8)
     objective = run.trainer().objective
-    assert len(objective.messages(objective.batches()[0])) > 0.49 * len(run.graph.train)
+    seen, encode = [], run.model.encode
+    run.model.encode = lambda messages: seen.append(len(messages)) or encode(messages)
+    objective.loss(objective.batches()[0])
+    assert seen[0] > 0.49 * len(run.graph.train)

@@ -34,6 +34,8 @@ class KnowledgeGraph:
     """The OGB data set that this is, if any."""
     negatives: dict[str, Tensor] = field(default_factory=dict)
     """A benchmark's rivals for its held-out splits, as ``[2, triples, C]`` tails and heads."""
+    false: dict[str, Triples] = field(default_factory=dict)
+    """For each split that has any, the triples that the data marks as false."""
 
     @property
     def counts(self) -> list[int]:

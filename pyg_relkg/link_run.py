@@ -15,10 +15,12 @@ from pyg_relkg.answering import Answerer
 from pyg_relkg.build import link_optimizer
 from pyg_relkg.config import LinkSettings
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.data.columns import ROLES
 from pyg_relkg.data.graph import SPLITS
-from pyg_relkg.data.grid import first_true
-from pyg_relkg.data.queries import Table, read_queries
+from pyg_relkg.data.io.columns import Columns
+from pyg_relkg.data.io.formats import Table
+from pyg_relkg.data.io.grid import first_true
+from pyg_relkg.data.io.header import ROLES
+from pyg_relkg.data.io.queries import read_queries
 from pyg_relkg.evaluation import Scorer, metrics, metrics_by
 from pyg_relkg.export import write_embeddings
 from pyg_relkg.held_out import HeldOut
@@ -97,24 +99,31 @@ class LinkRun(BaseRun):
         return self._answerer().answer([query], k, exclude_known).drop(columns="query")
 
     def predict_many(
-        self, queries: Table, k: int = 10, exclude_known: bool = True, encoding: str = "utf-8"
+        self,
+        queries: Table,
+        k: int = 10,
+        exclude_known: bool = True,
+        encoding: str = "utf-8",
+        columns: Columns | None = None,
     ) -> pd.DataFrame:
         """:meth:`predict` for each row of a file or DataFrame. ``query`` counts the rows from 0."""
-        frame, grid = read_queries(queries, self.vocabulary.__contains__, encoding)
+        frame, grid = read_queries(queries, self.vocabulary.__contains__, encoding, columns)
         rows = frame.itertuples(index=False, name=None)
         return self._answerer().answer(
             rows, k, exclude_known, lambda i, e: grid.error(frame.index[i], e)
         )
 
-    def score(self, triples: Table | list[tuple], encoding: str = "utf-8") -> pd.DataFrame:
+    def score(
+        self, triples: Table, encoding: str = "utf-8", columns: Columns | None = None
+    ) -> pd.DataFrame:
         """The head, relation and tail of each row, and its score. Higher is more plausible."""
         table = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
         if isinstance(table, pd.DataFrame) and table.empty:
             return self._answerer().answer([], 1, False).drop(columns="query")
-        frame, grid = read_queries(table, self.vocabulary.__contains__, encoding)
+        frame, grid = read_queries(table, self.vocabulary.__contains__, encoding, columns)
         if (blank := (frame.iloc[:, :3] == "").any(axis=1)).any():
             raise grid.error(first_true(blank), "expected a head, a relation and a tail")
-        scores = self.predict_many(table, 1, False, encoding).drop(columns="query")
+        scores = self.predict_many(table, 1, False, encoding, columns).drop(columns="query")
         if isinstance(table, pd.DataFrame) and len(table) == len(scores):
             scores.index = table.index
         return scores

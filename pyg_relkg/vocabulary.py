@@ -57,8 +57,8 @@ class Vocabulary:
         return self._entities[name]
 
     def labels_by_id(self, table: pd.DataFrame) -> list[str]:
-        """From rows of entity, label and perhaps type. An entity without one keeps its name."""
-        labels = list(self.graph.names)
+        """From rows of entity, label and perhaps type. Other entities keep what they have."""
+        labels = list(self.graph.labels or self.graph.names)
         for row in table.to_dict("records"):
             ids = self.matches(row["entity"])
             if row.get("type") in self.graph.entities:

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg.classifier_run import class_metrics
-from pyg_relkg.data.queries import read_labels
+from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.neighbors import NeighborSampler
 from pyg_relkg.nn import entity_classifier
 from pyg_relkg.nn.entity_classifier import EntityClassifier
@@ -77,7 +77,7 @@ def test_features_are_used():
 def test_label_files(text, tmp_path):
     (tmp_path / "l.csv").write_text(text)
     table = read_labels(tmp_path / "l.csv", ["p1", "p2", "p3", "a"])
-    assert table.to_numpy().tolist() == [["p1", "a"], ["p2", "b"], ["p3", "a"]]
+    assert table.frame.to_numpy().tolist() == [["p1", "a"], ["p2", "b"], ["p3", "a"]]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_label_files(text, tmp_path):
         ("pp1,a\np2,b\np3,a\n", "line 1: Unknown entity 'pp1'"),
         ("p1,a\np2,b\np1,b\n", "line 3: 'p1' has another label"),
         ("p1,a\np2,\n", "line 2: the label is missing"),
-        ("p1,1,a\np2,2,b\n", "one column called 'label'"),
+        ("p1,1,a\np2,2,b\n", "--label-columns label=2 or --label-columns label=3"),
         ("x,a\ny,b\n", "no column names entities"),
     ],
 )

@@ -36,6 +36,8 @@ class KnowledgeGraph:
     """A benchmark's rivals for its held-out splits, as ``[2, triples, C]`` tails and heads."""
     false: dict[str, Triples] = field(default_factory=dict)
     """For each split that has any, the triples that the data marks as false."""
+    origin: str = ""
+    """How the data was read, in words."""
 
     @property
     def counts(self) -> list[int]:
@@ -125,10 +127,29 @@ class KnowledgeGraph:
                     stacklevel=2,
                 )
         if len(train) == 0:
-            raise ValueError("Expected some training triples that are not held out too (got none)")
+            raise ValueError(
+                "Expected some training triples that are true and not held out too (got none)"
+            )
         if self.supervision is not None:
             supervision = train.isin(self.train[self.supervision], size)
-        return replace(self, train=train, val=val, test=test, supervision=supervision)
+        false = self._tidy_false()
+        return replace(self, train=train, val=val, test=test, supervision=supervision, false=false)
+
+    def _tidy_false(self) -> dict[str, Triples]:
+        """The false triples that are not also facts, sorted. Repeats stay: they pair with facts."""
+        size, false, contradicted = self.num_nodes, {}, 0
+        for name, triples in self.false.items():
+            if len(triples) > 0:
+                triples = triples[triples.keys(size).argsort()]
+                false[name] = triples[~triples.isin(self.mirrored(self.facts), size)]
+                contradicted += len(triples) - len(false[name])
+        if contradicted:
+            warnings.warn(
+                f"{contradicted:,} triples are marked false in one row and true in another. They "
+                "count as facts",
+                stacklevel=3,
+            )
+        return {name: false[name] for name in SPLITS if len(false.get(name, ())) > 0}
 
     def _implied(self, triples: Triples) -> Triples:
         """Adds mirror images: the declared ones, and the ``rev_`` copies of ``ToUndirected``."""

@@ -1,11 +1,9 @@
-"""To and from ``HeteroData``."""
+"""A graph as ``HeteroData``, and ``HeteroData`` as flat tensors."""
 
 import re
 import unicodedata
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,12 +12,12 @@ from torch_geometric.data.storage import EdgeStorage
 
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
 from pyg_relkg.ops.basic import check_range, sorted_distinct
-from pyg_relkg.text import clean
 from pyg_relkg.triples import Triples
 
-NAME_TABLES = ("entity_names", "relation_names", "node_type_names")
+NAME_TABLES = ("entity_names", "entity_labels", "relation_names", "node_type_names")
 NEGATIVE_KEYS = ("tail_neg", "head_neg")
-LABEL_KEYS = ("edge_label_index", "edge_label", *NEGATIVE_KEYS)
+FALSE_KEY = "neg_edge_label_index"
+LABEL_KEYS = ("edge_label_index", "edge_label", FALSE_KEY, *NEGATIVE_KEYS)
 
 
 class RelationalData(HeteroData):
@@ -30,21 +28,20 @@ class RelationalData(HeteroData):
     """
 
     def subgraph(self, subset_dict: dict[str, Tensor]) -> "RelationalData":
-        seen, labelled = self.__copy__(), self.__copy__()
-        for edge_type, store in self.edge_items():
-            if "edge_label_index" in store:
-                del labelled[edge_type]
-                labelled[edge_type].edge_index = store.edge_label_index
-                if "edge_label" in store:
-                    labelled[edge_type].edge_label = store.edge_label
-                for key in LABEL_KEYS:
-                    del seen[edge_type][key]
-        out, labelled = (HeteroData.subgraph(data, subset_dict) for data in (seen, labelled))
-        for edge_type, store in self.edge_items():
-            if "edge_label_index" in store:
-                out[edge_type].edge_label_index = labelled[edge_type].edge_index
-                if "edge_label" in store:
-                    out[edge_type].edge_label = labelled[edge_type].edge_label
+        seen = self.__copy__()
+        for store in seen.edge_stores:
+            for key in LABEL_KEYS if "edge_label_index" in store else [FALSE_KEY]:
+                del store[key]
+        out = HeteroData.subgraph(seen, subset_dict)
+        for key, labels in ("edge_label_index", ["edge_label"]), (FALSE_KEY, []):
+            stores = {edge_type: store for edge_type, store in self.edge_items() if key in store}
+            as_edges = HeteroData({t: {"num_nodes": n} for t, n in node_counts(self).items()})
+            for edge_type, store in stores.items():
+                as_edges[edge_type].edge_index = store[key]
+                as_edges[edge_type].update({name: store[name] for name in labels if name in store})
+            for edge_type, store in HeteroData.subgraph(as_edges, subset_dict).edge_items():
+                out[edge_type][key] = store.edge_index
+                out[edge_type].update({name: store[name] for name in labels if name in store})
         return out
 
 
@@ -63,10 +60,8 @@ def safe_keys(names: Iterable[str], taken: Iterable[str]) -> list[str]:
     return keys
 
 
-def to_hetero_data(
-    graph: KnowledgeGraph, seen: Triples, labelled: Triples | None, negatives: Tensor | None = None
-) -> HeteroData:
-    """``seen`` becomes ``edge_index``, and ``labelled``, with its ``negatives``, the labels."""
+def to_hetero_data(graph: KnowledgeGraph, split: str | None = None) -> HeteroData:
+    """Returns the training triples as ``edge_index``, and those of ``split`` as the labels."""
     data = RelationalData()
     types = safe_keys(graph.entities, NAME_TABLES)
     relations = safe_keys(graph.relations, [*NAME_TABLES, *types])
@@ -74,6 +69,9 @@ def to_hetero_data(
     data.relation_names = dict(zip(relations, graph.relations, strict=True))
     if types != list(graph.entities):
         data.node_type_names = dict(zip(types, graph.entities, strict=True))
+    if graph.labels:
+        bounds = zip(types, graph.starts.values(), graph.counts, strict=True)
+        data.entity_labels = {key: graph.labels[start : start + n] for key, start, n in bounds}
     for key, (name, entities) in zip(types, graph.entities.items(), strict=True):
         data[key].num_nodes, data[key].n_id = len(entities), torch.arange(len(entities))
         if name in graph.features:
@@ -85,9 +83,16 @@ def to_hetero_data(
         src, dst = graph.node_type[triples.head], graph.node_type[triples.tail]
         return Triples(src, triples.rel, dst).keys(len(types))
 
-    stores = sorted_distinct(torch.cat([store_key(graph.split(name)) for name in SPLITS]))
+    everything = [*map(graph.split, SPLITS), *graph.false.values()]
+    stores = sorted_distinct(torch.cat([store_key(triples) for triples in everything]))
+    attributes = {
+        "edge_index": graph.train,
+        "edge_label_index": None if split is None else graph.split(split),
+        FALSE_KEY: graph.false.get(split or "train"),
+    }
+    negatives = graph.negatives.get(split or "train")
     starts = list(graph.starts.values())
-    for attribute, triples in ("edge_index", seen), ("edge_label_index", labelled):
+    for attribute, triples in attributes.items():
         if triples is None:
             continue
         store, order = store_key(triples).sort(stable=True)
@@ -105,7 +110,7 @@ def to_hetero_data(
 
 
 def fact_mask(store: EdgeStorage, attribute: str) -> Tensor:
-    """Which columns of ``attribute`` are facts: ``edge_label == 0`` marks a negative."""
+    """Which edges of ``attribute`` are facts: an ``edge_label`` of 0 or less marks false ones."""
     edges = store[attribute]
     described = "edge_label_index" if "edge_label_index" in store else "edge_index"
     if attribute != described or "edge_label" not in store:
@@ -115,7 +120,7 @@ def fact_mask(store: EdgeStorage, attribute: str) -> Tensor:
             f"Expected one 'edge_label' for each of the {edges.size(1)} edges of {store._key} "
             f"(got shape {list(store.edge_label.shape)})"
         )
-    return store.edge_label != 0
+    return store.edge_label > 0
 
 
 def node_counts(data: HeteroData) -> dict[str, int]:
@@ -134,8 +139,8 @@ def relation_keys(data: HeteroData) -> list[str]:
     return list(dict.fromkeys(rel for _, rel, _ in data.edge_types))
 
 
-def flatten(data: HeteroData, attribute: str) -> Triples:
-    """The facts in one attribute of all edge stores, in their order."""
+def flatten(data: HeteroData, attribute: str, false: bool = False) -> Triples:
+    """Returns the facts, or the ``false`` triples, in one attribute of all edge stores in order."""
     counts = node_counts(data)
     starts = dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
     ids = {key: i for i, key in enumerate(relation_keys(data))}
@@ -143,9 +148,13 @@ def flatten(data: HeteroData, attribute: str) -> Triples:
     for (src, rel, dst), store in data.edge_items():
         if attribute == "edge_index" and ("adj_t" in store or "adj" in store):
             raise ValueError(f"Expected 'edge_index' for {store._key} (got a sparse matrix)")
-        # `RandomLinkSplit(split_labels=True)` writes `pos_edge_label_index`.
-        if key := next((key for key in (attribute, f"pos_{attribute}") if key in store), None):
-            head, tail = store[key][:, fact_mask(store, key)]
+        edges = []
+        if attribute in store:
+            edges.append(store[attribute][:, fact_mask(store, attribute) != false])
+        # `RandomLinkSplit(split_labels=True)` keeps true and false edges apart.
+        if (apart := f"{'neg' if false else 'pos'}_{attribute}") in store:
+            edges.append(store[apart])
+        for head, tail in edges:
             check_range(f"{attribute}[0] of {store._key}", head, counts[src])
             check_range(f"{attribute}[1] of {store._key}", tail, counts[dst])
             head, tail = head.long() + starts[src], tail.long() + starts[dst]
@@ -184,83 +193,3 @@ def to_relational(data: HeteroData, add_reverse: bool = False) -> Data:
         num_nodes=int(sizes.sum()),
         num_relations=2 * count if add_reverse else count,
     )
-
-
-def from_hetero_data(splits: Sequence[HeteroData]) -> KnowledgeGraph:
-    """From one graph, or from (train, val, test). The splits are matched by their names."""
-    if any(key in data for data in splits for key in NEGATIVE_KEYS):
-        warnings.warn(
-            "The negatives in this HeteroData are not used, so its metrics are not the official "
-            "ones. For those, pass the data set's name or the data set itself",
-            stacklevel=2,
-        )
-    entities: dict[str, dict[str, int]] = {}
-    relations: dict[str, int] = {}
-    named = [_entity_names(data) for data in splits]
-    for names in named:
-        for node_type, listed in names.items():
-            ids = entities.setdefault(node_type, {})
-            for name in listed:
-                ids.setdefault(name, len(ids))
-    graph = KnowledgeGraph({t: list(ids) for t, ids in entities.items()}, [], Triples.cat([]))
-    starts = graph.starts
-
-    parts = []
-    for data, names in zip(splits, named, strict=True):
-        table = getattr(data, "relation_names", {})
-        table = {f"rev_{key}": f"rev_{name}" for key, name in table.items()} | table
-        exact = [clean(table.get(key, key)) for key in relation_keys(data)]
-        rel = torch.tensor([relations.setdefault(name, len(relations)) for name in exact]).long()
-        node = torch.tensor([starts[t] + entities[t][name] for t in names for name in names[t]])
-        flat = [flatten(data, key).to("cpu") for key in ("edge_index", "edge_label_index")]
-        parts.append([Triples(node[t.head].long(), rel[t.rel], node[t.tail].long()) for t in flat])
-
-    seen, labelled = parts[0]
-    labelled = labelled[~labelled.isin(seen, graph.num_nodes)]
-    train = Triples.cat([seen, labelled])
-    supervision = torch.arange(len(train)) >= len(seen) if len(labelled) and parts[1:] else None
-    held_out = [
-        labelled if "edge_label_index" in data or "pos_edge_label_index" in data else seen
-        for data, (seen, labelled) in zip(splits[1:], parts[1:], strict=True)
-    ]
-    features = _features(splits[0], graph)
-    val, test = held_out or (graph.val, graph.test)
-    return KnowledgeGraph(
-        graph.entities, list(relations), train, val, test, supervision, features=features
-    )
-
-
-def _type_name(data: HeteroData, key: str) -> str:
-    return getattr(data, "node_type_names", {}).get(key, key)
-
-
-def _entity_names(data: HeteroData) -> dict[str, list[str]]:
-    names = {}
-    for key, count in node_counts(data).items():
-        ids: Any = data[key].n_id.tolist() if "n_id" in data[key] else range(count)
-        table = getattr(data, "entity_names", {}).get(key)
-        if table is not None and max(ids, default=-1) >= len(table):
-            raise ValueError(f"Expected {max(ids) + 1} entity_names['{key}'] (got {len(table)})")
-        listed = [clean(i if table is None else table[i]) for i in ids]
-        if len(set(listed)) != count:
-            raise ValueError(
-                f"Expected {count} distinct names for '{key}' (got {len(set(listed))})"
-            )
-        names[_type_name(data, key)] = listed
-    return names
-
-
-def _features(data: HeteroData, graph: KnowledgeGraph) -> dict[str, Tensor]:
-    features = {}
-    for key, store in data.node_items():
-        x, name = store.get("x"), _type_name(data, key)
-        if x is None or x.numel() == 0:
-            continue
-        x = torch.as_tensor(x).detach().to_dense().cpu().float().reshape(len(x), -1)
-        if len(x) != len(graph.entities[name]) or not x.isfinite().all():
-            raise ValueError(
-                f"Expected finite features for all {len(graph.entities[name])} nodes of '{key}' "
-                f"(got {int(x.isfinite().all(1).sum())} such rows)"
-            )
-        features[name] = x
-    return features

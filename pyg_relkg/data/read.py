@@ -1,159 +1,150 @@
 """From whatever holds facts to a graph."""
 
 import os
-import re
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 
-from pyg_relkg.data.columns import ROLES, triple_columns
-from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
-from pyg_relkg.data.grid import TEXT, UNREAD, from_frame, read_grid, suffix
-from pyg_relkg.data.hetero import from_hetero_data, to_hetero_data
-from pyg_relkg.data.rdf import FORMATS, read_rdf
-from pyg_relkg.text import clean
-from pyg_relkg.triples import Triples
-
-SPLIT_STEMS = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing)?"}
-SUFFIXES = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", *FORMATS)
+from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
+from pyg_relkg.data.hetero import to_hetero_data
+from pyg_relkg.data.io.columns import Columns
+from pyg_relkg.data.io.facts import ONLY_RELATION, ReadOptions, Rows, read_rows
+from pyg_relkg.data.io.folders import Source, folder_sources, holds_negatives
+from pyg_relkg.data.io.numbering import from_rows
+from pyg_relkg.data.io.pyg import from_pyg
+from pyg_relkg.data.io.summary import summary
+from pyg_relkg.text import say
 
 
 def read_triples(
     source: Any,
     *,
-    columns: str | Sequence[str | int] | None = None,
+    columns: Columns | None = None,
     header: bool | None = None,
     sep: str | None = None,
     encoding: str = "utf-8",
+    sheet: str | None = None,
+    verbose: bool = True,
 ) -> HeteroData | tuple[HeteroData, ...]:
-    """Reads facts into a ``HeteroData``, or a folder of splits into (train, val, test).
+    """Reads facts from a file, a folder or a table.
 
     Args:
-        source: A TSV, CSV, Parquet, N-Triples or Turtle file, gzipped or not; a folder with
-            train, valid and test files; a DataFrame; a list of tuples; or a ``HeteroData``.
-        columns: The head, relation and tail columns, then optionally those of the head's and
-            the tail's type, by name or by number from 1. (default: found by their usual names)
+        source: A file of facts, gzipped or not; a folder with train, valid and test files; a
+            DataFrame, array or list of rows; or PyG's ``Data`` or ``HeteroData``.
+        columns: The head, relation and tail columns, by name or by number from 1. Items of the
+            form ``role=column`` name any role. (default: found by their usual names)
         header: Whether the first row holds column names. (default: found from the names)
         sep: The field separator. (default: found from the first lines)
         encoding: The encoding of a text file.
+        sheet: The sheet of a workbook that has several.
+        verbose: Whether to say on stderr how the data was read.
+
+    Returns:
+        One ``HeteroData``, or (train, val, test) if the data has splits.
     """
-    graph = read_graph(source, columns=columns, header=header, sep=sep, encoding=encoding)
+    options = {"columns": columns, "header": header, "sep": sep, "sheet": sheet}
+    graph = read_graph(source, encoding=encoding, **options)
+    if verbose and graph.origin:
+        say(graph.origin)
     if not graph.is_split:
-        return to_hetero_data(graph, graph.train, None)
-    return tuple(to_hetero_data(graph, graph.train, graph.split(name)) for name in SPLITS)
+        return to_hetero_data(graph)
+    return tuple(to_hetero_data(graph, split) for split in SPLITS)
 
 
 def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
-    """As :func:`read_triples`, but gives ids. ``source`` may also be three sources, one a split."""
-    parts: list[Any] = [source]
+    """As :func:`read_triples`, but returns ids. ``source`` may list a source for each split."""
+    folder: Path | None = None
+    other_files: list[str] = []
     if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
-        parts = split_files(Path(source).expanduser())
+        folder = Path(source).expanduser()
+        sources, other_files = folder_sources(folder)
     elif isinstance(source, tuple | list) and source and _is_whole(source[0]):
         if len(source) != 3:
             raise ValueError(f"Expected the three splits (train, val, test) (got {len(source)})")
-        parts = list(source)
-    if all(isinstance(part, HeteroData) for part in parts):
-        graph = from_hetero_data(parts)
+        sources = [_source(part, split) for part, split in zip(source, SPLITS, strict=True)]
     else:
-        graph = from_frames(
-            [None if part is None else read_frame(part, **options) for part in parts]
-        )
-    return graph.tidied()
+        sources = [_source(source, None)]
+    if all(isinstance(each.table, Data | HeteroData) for each in sources):
+        return from_pyg([each.table for each in sources]).tidied()
+
+    reading = ReadOptions(**options)
+    tables = [_read(each, reading) for each in sources if each.table is not None]
+    _check_alike(tables)
+    _note_possible_headers(tables)
+    graph = from_rows(tables).tidied()
+    return replace(graph, origin=summary(tables, graph, folder, other_files))
 
 
 def _is_whole(part: Any) -> bool:
     """Whether ``part`` is a set of facts, and not a single one."""
     if isinstance(part, tuple | list):
-        return bool(part) and isinstance(part[0], tuple | list)
-    return isinstance(part, HeteroData | pd.DataFrame | str | os.PathLike)
+        return bool(part) and isinstance(part[0], tuple | list | dict)
+    wholes = Data | HeteroData | pd.DataFrame | np.ndarray | Tensor | str | os.PathLike
+    return isinstance(part, wholes)
 
 
-def files_of_split(folder: Path, split: str) -> list[Path]:
-    files, exact = [f for f in sorted(folder.iterdir()) if f.is_file()], SPLIT_STEMS[split]
-    within = f"[^.].*[^a-z]({exact})|({exact})[^a-z].*"
-    # A split that we cannot read is found too, so that it is refused and not passed over.
-    for stem, suffixes in (exact, SUFFIXES), (within, SUFFIXES), (exact, UNREAD):
-        named = [f for f in files if re.fullmatch(stem, f.name.lower().split(".")[0])]
-        if found := [f for f in named if suffix(f) in suffixes]:
-            return found
-    return []
+def _source(table: Any, split: str | None) -> Source:
+    is_path = isinstance(table, str | os.PathLike)
+    return Source(table, split, is_path and holds_negatives(Path(table).expanduser()))
 
 
-def split_files(folder: Path) -> list[Path | None]:
-    found = [files_of_split(folder, split) for split in SPLITS]
-    if not found[0]:
-        raise ValueError(f"Expected train, valid and test files in {folder} (got no train file)")
-    for split, files in zip(SPLITS, found, strict=True):
-        if len(files) > 1:
+def _read(source: Source, options: ReadOptions) -> Rows:
+    """Reads a table, and gives its rows what the table's name or place says about them."""
+    rows = read_rows(source.table, options)
+    if source.is_false and rows.is_true is None:
+        if source.split is None:
             raise ValueError(
-                f"Expected one {split} file in {folder} (got {[f.name for f in files]})"
+                f"{rows.source} is named as a file of false triples. Pass the folder that holds "
+                "it beside the facts, or rename it if it holds facts"
             )
-    return [files[0] if files else None for files in found]
-
-
-def read_frame(
-    source: Any,
-    columns: str | Sequence[str | int] | None = None,
-    header: bool | None = None,
-    sep: str | None = None,
-    encoding: str = "utf-8",
-) -> pd.DataFrame:
-    """Head, relation, tail and any types, as text."""
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if suffix(path) in FORMATS:
-            return read_rdf(path, encoding)
-        grid = read_grid(path, 3, encoding, sep)
-    elif isinstance(source, pd.DataFrame):
-        grid = from_frame(source)
-    elif isinstance(source, list | tuple | set) and all(
-        isinstance(r, list | tuple) for r in source
-    ):
-        grid = from_frame(pd.DataFrame(list(source), dtype=object), "The list")
-    else:
+        rows = replace(rows, is_true=np.zeros(len(rows.frame), bool))
+    if source.split is None:
+        return rows
+    split = np.full(len(rows.frame), SPLITS.index(source.split), np.int8)
+    if rows.split is not None and (rows.split != split).any():
         raise ValueError(
-            "Expected a path, a DataFrame, a list of (head, relation, tail) or a HeteroData "
-            f"(got {type(source).__name__})"
+            f"{rows.source} should hold the {source.split} split, but its split column says "
+            "otherwise. Pass that file alone, or leave the column out with --columns ignore=COLUMN"
         )
-    frame = triple_columns(grid, columns, header)
-    if len(frame.columns) == 4:
-        raise ValueError(f"{grid.source} has a {frame.columns[3]} column, but not the other end's")
-    return frame
+    return replace(rows, split=split)
 
 
-def from_frames(frames: Sequence[pd.DataFrame | None]) -> KnowledgeGraph:
-    """Numbers names in sorted order, so that the order of the rows changes nothing."""
-    given = [frame for frame in frames if frame is not None]
-    if len({len(frame.columns) for frame in given}) > 1:
-        raise ValueError("Expected type columns in all splits or in none")
-
-    def numbered(*roles: str) -> tuple[Tensor, np.ndarray]:
-        column = pd.concat([frame[role] for role in roles for frame in given], ignore_index=True)
-        codes, names = column.factorize()
-        merged, names = _normalized(pd.Series(names, dtype=TEXT)).factorize(sort=True)
-        return torch.from_numpy(merged[codes]), np.asarray(names, dtype=object)
-
-    node, names = numbered("head", "tail")
-    rel, relations = numbered("relation")
-    entities = {UNTYPED: names.tolist()}
-    if ROLES[3] in given[0]:
-        kind, types = numbered(*ROLES[3:])
-        key, node = (kind * len(names) + node).unique(return_inverse=True)
-        parts = (key % len(names)).split((key // len(names)).bincount().tolist())
-        entities = {t: names[part.numpy()].tolist() for t, part in zip(types, parts, strict=True)}
-    sizes = [0 if frame is None else len(frame) for frame in frames]
-    head, tail = node.view(2, -1)
-    splits = [Triples(*ids) for ids in torch.stack([head, rel, tail]).split(sizes, dim=1)]
-    return KnowledgeGraph(entities, relations.tolist(), *splits)  # type: ignore[arg-type]
+def _check_alike(tables: Sequence[Rows]) -> None:
+    """The files of one graph have the same roles, in the same sense."""
+    main = max(tables, key=lambda table: len(table.frame))
+    others = [table for table in tables if table is not main]
+    relations = main.frame["relation"].unique() if others else []
+    for table in others:
+        frame = table.frame.head(10_000)
+        if ("head_type" in frame) != ("head_type" in main.frame):
+            raise ValueError(f"Expected type columns in both {main.source} and {table.source}")
+        known = {role: frame[role].isin(relations).mean() for role in ("head", "relation", "tail")}
+        is_edge_list = [(t.frame["relation"].iloc[0] == ONLY_RELATION) for t in (main, table)]
+        if known["relation"] < 0.5 and (max(known.values()) > 0.5 or any(is_edge_list)):
+            raise ValueError(
+                f"{table.source} has its relations in another column than {main.source}, or in "
+                "none. Save the two alike, or give each a header"
+            )
 
 
-def _normalized(names: pd.Series) -> pd.Series:
-    foreign = names.str.contains(r"[^\x00-\x7f]")
-    names[foreign] = [clean(name) for name in names[foreign]]
-    return names
+def _note_possible_headers(tables: Sequence[Rows]) -> None:
+    """A header of unknown names cannot be told from a fact, so it is kept and pointed out."""
+    for table in (table for table in tables if table.may_have_header):
+        first = table.frame.iloc[0, :3]
+        rests = [other.frame.iloc[1:] for other in tables]
+        roles = ["head", "tail"] if first["relation"] == ONLY_RELATION else ["relation"]
+        is_alone = not any((rest[role] == first[role]).any() for rest in rests for role in roles)
+        if is_alone and table.frame[roles[0]].head(10_000).duplicated().mean() >= 0.25:
+            warnings.warn(
+                f"{table.source}, line {first.name}: {first.tolist()} is read as a fact. If it is "
+                "a header, pass --header",
+                stacklevel=2,
+            )
+            return

@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 import pyg_relkg as relkg
-from pyg_relkg.data.queries import read_labels, read_queries
+from pyg_relkg.data.io.labels import read_labels
+from pyg_relkg.data.io.queries import read_queries
 
 from .test_read import BODY, FACTS, HEADER, facts, read  # noqa: F401
 
@@ -26,7 +27,6 @@ def test_joined_files(read, header):
             'head,relation,tail,note\na,r,b,"see\nc,r,d,x\ne,r,f,5" disk\ng,r,h,y\n',
             "line 2: a quote",
         ),
-        ("source,metaedge,target\na,r,b\nc,s,d\n", "looks like a header"),
     ],
 )
 def test_refused(read, text, match):
@@ -65,7 +65,10 @@ def test_splits_that_cannot_be_used(tmp_path, name, match):
 
 @pytest.mark.parametrize(
     "text, match",
-    [("head,relation,disease\na,r,b\n", "disease"), ("a,r,b\n" + HEADER + "b,r,\n", "top")],
+    [
+        ("head,relation,disease\na,r,b\n", "--columns tail=disease"),
+        ("a,r,b\n" + HEADER + "b,r,\n", "top"),
+    ],
 )
 def test_queries_that_would_be_changed(tmp_path, text, match):
     (tmp_path / "q.csv").write_text(text)
@@ -75,9 +78,9 @@ def test_queries_that_would_be_changed(tmp_path, text, match):
 
 def test_names_and_classes_come_from_different_columns():
     table = pd.DataFrame({"id": ["a", "b"], "name": ["Ann", "Bo"], "group": ["x", "y"]})
-    assert list(read_labels(table, ["a", "b"])["label"]) == ["x", "y"]
+    assert list(read_labels(table, ["a", "b"]).frame["label"]) == ["x", "y"]
     names = read_labels(table.rename(columns={"group": "category"}), ["a", "b"], classes=False)
-    assert list(names["label"]) == ["Ann", "Bo"]
+    assert list(names.frame["label"]) == ["Ann", "Bo"]
 
 
 def test_unknown_entities_at_the_top_are_no_header(tmp_path):
@@ -109,3 +112,53 @@ def test_lookalikes_stay_apart_and_are_pointed_out(slip):
     with pytest.warns(match="two different entities"):
         run = relkg.train([*FACTS, ("café", "treats", slip)], epochs=1)
     assert {slip, "head ache"} < set(run.graph.names)
+
+
+NODES = [str(i) for i in range(40)]
+PAPERS = [7, 30, 2, 11, 25, 4, 38, 19]
+CLASSES = ["odd" if paper % 2 else "even" for paper in PAPERS]
+
+
+@pytest.mark.parametrize("counter", ["", "No", "Unnamed: 0", "id"])
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_column_that_counts_the_rows_is_not_the_entity(counter, first, classes, tmp_path):
+    table = pd.DataFrame({counter: range(first, first + 8), "paper": PAPERS, "label": CLASSES})
+    for header in True, False:
+        table.to_csv(tmp_path / "l.csv", index=False, header=header)
+        found = read_labels(tmp_path / "l.csv", NODES, classes=classes).frame
+        assert found.to_numpy().tolist() == table.astype(str).to_numpy()[:, 1:].tolist()
+
+
+def test_entities_may_be_numbered_in_order():
+    table = pd.DataFrame({"id": range(8), "label": [1, 0] * 4})
+    assert list(read_labels(table, NODES).frame["entity"]) == NODES[:8]
+
+
+@pytest.mark.parametrize(
+    "columns, classes, advice",
+    [
+        ({"paper": PAPERS, "cited": PAPERS[::-1], "label": CLASSES}, True, "entity=paper"),
+        ({"id": PAPERS, "class": "x", "label": CLASSES}, True, "label=label"),
+        ({"id": PAPERS, "symbol": "x", "name": CLASSES}, False, "label=name"),
+    ],
+)
+def test_doubts_about_labels_name_the_option(columns, classes, advice):
+    table, option = pd.DataFrame(columns), "--label-columns" if classes else "--name-columns"
+    with pytest.raises(ValueError, match=f"{option} {advice}"):
+        read_labels(table, NODES, classes=classes)
+    found = read_labels(table, NODES, classes=classes, columns=advice).frame
+    assert list(found["entity"]) == list(map(str, PAPERS)) and list(found["label"]) == CLASSES
+
+
+def test_row_numbers_do_not_stand_in_for_unknown_entities():
+    table = pd.DataFrame({"": range(8), "paper": [f"p{i}" for i in PAPERS], "label": CLASSES})
+    with pytest.raises(ValueError, match="only counts the rows"):
+        read_labels(table, NODES)
+
+
+def test_the_columns_of_queries_can_be_named(tmp_path):
+    (tmp_path / "q.csv").write_text("n,disease,how\n0,b,r\n1,a,r\n")
+    is_name = {"a", "b", "r"}.__contains__
+    frame, _ = read_queries(tmp_path / "q.csv", is_name, columns="tail=disease,relation=how")
+    assert frame.to_numpy()[:, :3].tolist() == [["", "r", "b"], ["", "r", "a"]]

@@ -1,0 +1,106 @@
+"""The columns that a user names, and the errors that ask for them."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pyg_relkg.data.io.grid import Grid, Roles
+from pyg_relkg.text import clean
+
+HEADER_ROWS = 30
+IGNORE = "ignore"
+
+Columns = str | Sequence[str | int] | Mapping[str, str | int]
+"""Columns by name or by number from 1, in the order of their roles or as ``role=column``."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user said about a table's columns."""
+
+    option: str
+    """The option that says it, such as ``--columns``."""
+    columns: dict[str, str]
+    ignored: list[str]
+    is_list: bool
+    """Whether a plain list was given, which leaves out no role that the table has."""
+
+    @staticmethod
+    def parse(
+        columns: Columns | None, option: str, orders: Sequence[Sequence[str]], roles: Sequence[str]
+    ) -> "Choice":
+        """``orders`` lists the roles that a plain list of columns has, for each length."""
+        if isinstance(columns, Mapping):
+            columns = [f"{role}={column}" for role, column in columns.items()]
+        items = columns.split(",") if isinstance(columns, str) else list(columns or [])
+        plain, named = [], []
+        for item in map(clean, items):
+            if match := re.fullmatch(f"({'|'.join([*roles, IGNORE])}) *= *(.+)", item):
+                named.append((match[1], match[2]))
+            else:
+                plain.append(item)
+        order = next((order for order in [(), *orders] if len(order) == len(plain)), None)
+        pairs = [*zip(order or (), plain, strict=False), *named]
+        chosen = {role: column for role, column in pairs if role != IGNORE}
+        ignored = [column for role, column in pairs if role == IGNORE]
+        if order is None or len({*chosen.values(), *ignored}) < len(pairs):
+            forms = " or ".join(",".join(order).upper() for order in orders)
+            raise ValueError(
+                f"Expected {option} to list different columns as {forms}, or as ROLE=COLUMN with "
+                f"a role among {', '.join([*roles, IGNORE])} (got {','.join(map(str, items))})"
+            )
+        return Choice(option, chosen, ignored, bool(plain))
+
+    def with_header(self, grid: Grid) -> Grid:
+        """Returns the grid under the row that holds the chosen names, if any were chosen."""
+        names = [name for name in self.columns.values() if not name.isdecimal()]
+        if grid.header or not names:
+            return grid
+        for line in grid.cells.index[:HEADER_ROWS]:
+            if all(_place(grid.row(line), name) is not None for name in names):
+                return grid.below(line)
+        line = grid.first_line
+        raise grid.error(line, f"expected a header with {names} (got {grid.shown(line)})")
+
+    def roles(self, grid: Grid) -> Roles:
+        """Returns the place of each chosen column."""
+        roles = {}
+        for role, name in self.columns.items():
+            if (column := _column(grid, name)) is None:
+                have = list(filter(None, grid.header)) or f"1 to {grid.filled[-1] + 1}"
+                raise ValueError(f"{grid.source} has no column {name!r} (it has {have})")
+            roles[role] = column
+        return roles
+
+    def free(self, grid: Grid) -> list[int]:
+        """Returns the columns that the user neither chose nor ignored."""
+        taken = {_column(grid, name) for name in [*self.columns.values(), *self.ignored]}
+        return [column for column in range(grid.cells.shape[1]) if column not in taken]
+
+    def advice(self, *values: str) -> str:
+        """The option with each of these values, ready for a shell."""
+        return " or ".join(f"{self.option} {shlex.quote(value)}" for value in values)
+
+    def the_one(self, grid: Grid, role: str, fitting: Iterable[int]) -> Roles:
+        """Returns the role with its column if one fits. Several are a doubt, and so an error."""
+        columns = list(fitting)
+        if len(columns) > 1:
+            options = self.advice(*(f"{role}={grid.title(column)}" for column in columns[:4]))
+            raise ValueError(f"{grid.source}: several columns could be the {role}. Pass {options}")
+        return {role: columns[0]} if columns else {}
+
+
+def _column(grid: Grid, name: str) -> int | None:
+    if name.isdecimal():
+        return int(name) - 1 if 0 < int(name) <= grid.cells.shape[1] else None
+    return _place(grid.header, name)
+
+
+def _place(header: Sequence[str], name: str) -> int | None:
+    """Where the header has the name once, in its own letter case if need be."""
+    for spelt in clean, lambda text: clean(text).casefold():
+        places = [i for i, cell in enumerate(header) if spelt(cell) == spelt(name)]
+        if len(places) == 1:
+            return places[0]
+    return None

@@ -1,0 +1,195 @@
+"""A table as a grid of trimmed text, in which every row knows its line."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+TEXT = pd.StringDtype("pyarrow")
+SAMPLE_ROWS = 20_000
+IN_MEMORY = ("The table", "The list", "The array", "The tensor")
+NUMBER = r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?"
+
+Roles = dict[str, int]
+"""The column of each role, such as ``{"head": 0, "relation": 1, "tail": 2}``."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: pd.DataFrame
+    """Columns count from 0, the index holds line numbers, and a missing cell is ``""``."""
+    source: str
+    unit: str = "line"
+    header: tuple[str, ...] = ()
+    """The name of each column, once a header is known."""
+    not_text: frozenset[int] = frozenset()
+    """The columns that held floats, dates, bytes or lists, whose original spelling is lost."""
+
+    @property
+    def is_file(self) -> bool:
+        return self.source not in IN_MEMORY
+
+    # Columns #################################################################################
+
+    @cached_property
+    def filled(self) -> list[int]:
+        """The columns that hold anything."""
+        return [i for i in range(self.cells.shape[1]) if (self.cells[i] != "").any()]
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Each column's name as :func:`header_word` gives it, or ``""`` without a header."""
+        return [header_word(name) for name in self.header] or [""] * self.cells.shape[1]
+
+    @cached_property
+    def sample(self) -> pd.DataFrame:
+        """Enough rows to judge a column by."""
+        if len(self.cells) <= SAMPLE_ROWS:
+            return self.cells
+        rows = np.random.default_rng(0).choice(len(self.cells), SAMPLE_ROWS, replace=False)
+        return self.cells.iloc[np.sort(rows)]
+
+    def title(self, column: int) -> str:
+        """How an option names the column: by its name if that is clear, or else by its number."""
+        name = self.header[column] if self.header else ""
+        is_clear = name and self.header.count(name) == 1 and not re.search("[,=]", name)
+        return name if is_clear else str(column + 1)
+
+    def titles(self, columns: Iterable[int]) -> str:
+        return ",".join(map(self.title, columns))
+
+    def is_numeric(self, column: int) -> bool:
+        cells = self.sample[column]
+        return bool(cells[cells != ""].str.fullmatch(NUMBER).all())
+
+    def counts_rows(self, column: int) -> bool:
+        """Whether the column holds 0, 1, 2... or 1, 2, 3..."""
+        cells = self.cells[column]
+        if len(cells) < 2 or cells.iloc[0] not in ("0", "1") or not cells.str.isdecimal().all():
+            return False
+        return bool((pd.to_numeric(cells, errors="coerce").diff().iloc[1:] == 1).all())
+
+    def determines(self, keys: list[int], column: int) -> bool:
+        """Whether rows that agree in ``keys`` also agree in ``column``."""
+        distinct = self.cells[list({*keys, column})].drop_duplicates()
+        return not distinct.duplicated(keys).any()
+
+    def select(self, roles: Mapping[str, int], optional: bool = False) -> pd.DataFrame:
+        """Returns these columns by role, with a usable name in every cell unless ``optional``."""
+        frame = pd.DataFrame({role: self.cells[column] for role, column in roles.items()})
+        if not optional and (blank := (frame == "").any(axis=1)).any():
+            line = first_true(blank)
+            role = (frame.loc[line] == "").idxmax()
+            raise self.error(line, f"the {role} is missing in {self.shown(line)}")
+        for role, column in roles.items():
+            if column in self.not_text:
+                raise ValueError(
+                    f"{self.source}: the {role} column holds floats, dates, bytes or lists, but "
+                    "names are text. Store it as text, or read it with dtype=str"
+                )
+            if self.unit == "line" and has_line_ends(frame[role]):
+                line = first_true(frame[role].str.contains("\n", regex=False))
+                raise self.error(line, f"a quote is not closed on this line: {self.shown(line)}")
+        return frame
+
+    # Rows ####################################################################################
+
+    @property
+    def first_line(self) -> int:
+        return int(self.cells.index[0])
+
+    def row(self, line: int) -> list[str]:
+        return [str(cell) for cell in self.cells.loc[line]]
+
+    def shown(self, line: int) -> str:
+        row = self.row(line)
+        while row and not row[-1]:
+            row.pop()
+        return str([cell[:60] for cell in row[:8]])
+
+    def recurs(self, line: int) -> list[bool]:
+        """For each cell of a row, whether its column holds it in some row of other content."""
+        same = (self.sample == self.cells.loc[line]).to_numpy(bool)
+        found = same[~same.all(axis=1)].sum(axis=0) > 0
+        return [bool(cell and again) for cell, again in zip(self.row(line), found, strict=True)]
+
+    def below(self, line: int) -> "Grid":
+        """Returns the rows under the header at ``line``, without repeats of that header."""
+        header, body = self.row(line), self.cells.loc[line + 1 :]
+        self._check_title(line)
+        width = max(i for i, name in enumerate(header) if name) + 1
+        if (wide := (body.iloc[:, width:] != "").any(axis=1)).any():
+            raise self.error(
+                first_true(wide),
+                f"more fields than the header's {width}: {self.shown(first_true(wide))}. "
+                "Put quotes around a name that holds the separator",
+            )
+        if repeats := self._repeats(header, body):
+            body = body.drop(repeats)
+        if body.empty:
+            raise ValueError(f"{self.source} has no rows of data")
+        return replace(self, cells=body, header=tuple(header))
+
+    def _check_title(self, line: int) -> None:
+        """What stands above the header is skipped, so it must not be data."""
+        above, below = self.cells.loc[: line - 1], self.cells.loc[line + 1 :]
+        rows = above[(above != "").sum(axis=1) > 1]  # A single cell cannot be data.
+        if rows.empty:
+            return
+        if any((rows[i].isin(below[i]) & (rows[i] != "")).any() for i in rows):
+            raise self.error(line, "a header stands below some rows of data. Move it to the top")
+        first = int(rows.index[0])
+        self.note(first, f"{self.shown(first)} stands above the header, and is skipped")
+
+    def _repeats(self, header: list[str], body: pd.DataFrame) -> list[int]:
+        """The lines at which joined files repeat their header."""
+        names = {i: name.lower() for i, name in enumerate(header) if name}
+        for i in names:
+            body = body[body[i].str.lower().isin(names.values())]
+        repeats = []
+        for line in map(int, body.index):
+            row = [self.row(line)[i].lower() for i in names]
+            if row == list(names.values()):
+                repeats.append(line)
+            elif sorted(row) == sorted(names.values()) and len(set(row)) > 2:
+                raise self.error(line, "the header comes again, in another order")
+        return repeats
+
+    # Messages ################################################################################
+
+    def error(self, line: int, problem: str) -> ValueError:
+        return ValueError(f"{self.source}, {self.unit} {line}: {problem}")
+
+    def note(self, line: int, remark: str) -> None:
+        warnings.warn(str(self.error(line, remark)), stacklevel=2)
+
+
+def header_word(name: str) -> str:
+    """A column's name without letter case and punctuation. Neo4j's ``:END_ID(A)`` is ``endid``."""
+    name = re.sub(r"^\w*:(START_ID|END_ID|TYPE|ID)(\(.*\))?$", r"\1", name)
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def first_true(mask: pd.Series) -> int:
+    return int(mask.index[int(mask.argmax())])
+
+
+def has_line_ends(column: pd.Series) -> bool:
+    # One scan of the column's joined text is ten times as quick as a test of each cell.
+    chunks = column.array.__arrow_array__().chunks
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in chunks)
+    suspect = any((text == ord("\n")).any() for text in texts)  # Or in a cell that was cut off.
+    return suspect and bool(column.str.contains("\n").any())
+
+
+def trimmed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Returns the cells without padding, and without empty rows."""
+    cells = pd.DataFrame({i: column.str.strip() for i, column in cells.items()})
+    used = (cells != "").any(axis=1)
+    if not used.any():
+        raise ValueError(f"{source} is empty")
+    return cells if used.all() else cells[used]

@@ -1,0 +1,158 @@
+"""Reads tables that give entities a class, or a readable name."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from pyg_relkg.data.graph import SPLITS
+from pyg_relkg.data.io.columns import HEADER_ROWS, Choice, Columns
+from pyg_relkg.data.io.formats import Table, read_grid
+from pyg_relkg.data.io.grid import Grid, Roles, first_true, header_word
+from pyg_relkg.data.io.marks import find_split, row_splits
+from pyg_relkg.data.io.summary import not_used, shortened
+from pyg_relkg.text import clean, unknown
+
+ROLES = ("entity", "label", "type", "split")
+CLASS_WORDS = "label|class|category|target"
+NAME_WORDS = "label|name|title|symbol"
+ENTITY_WORDS = "entity|node|(entity|node)?id|(entity|node)(index|idx)"
+TYPE_WORDS = "(entity|node)?type"
+COUNTER_WORDS = r"|no|nr|n|num|number|index|idx|(row|line)(no|nr|num|number|id)?|unnamed\d*"
+
+
+class Labels(NamedTuple):
+    frame: pd.DataFrame
+    """Entity and label, and type and split if the table has them."""
+    origin: str
+    """How the table was read, in words."""
+
+
+def read_labels(
+    source: Table | dict | pd.Series,
+    names: list[str],
+    encoding: str = "utf-8",
+    classes: bool = True,
+    columns: Columns | None = None,
+) -> Labels:
+    """Reads a table of labels for the entities called ``names``.
+
+    If the labels are readable names and not ``classes``, rows about other entities and rows
+    without a label are passed over.
+    """
+    option = "--label-columns" if classes else "--name-columns"
+    if isinstance(source, dict | pd.Series):
+        source = pd.DataFrame(list(source.items()), columns=["entity", "label"], dtype=object)
+        columns = "entity,label"
+    choice = Choice.parse(columns, option, [ROLES[:2], ROLES[:3]], ROLES if classes else ROLES[:3])
+    grid, known = choice.with_header(read_grid(source, encoding)), set(names)
+    grid = replace(grid, cells=grid.cells.map(clean).astype(grid.cells.dtypes))
+    grid = _with_header(grid, known, classes)
+    roles = _roles(grid, choice, known, classes)
+
+    frame = grid.select({r: roles[r] for r in ROLES[:3] if r in roles}, optional=not classes)
+    if (splits := row_splits(grid, roles, choice)) is not None:
+        frame["split"] = [SPLITS[i] for i in splits]
+    stranger = ~frame["entity"].map(known.__contains__).astype(bool)
+    if classes and stranger.any():
+        line = first_true(stranger)
+        raise grid.error(line, str(unknown("entity", str(frame["entity"][line]), names)))
+    frame = frame[~stranger & (frame["label"] != "")].drop_duplicates()
+    if frame.empty:
+        raise ValueError(f"{grid.source} gives no entity of the graph a label. See {option}")
+    if (twice := frame.filter(["entity", "type"]).duplicated()).any():
+        line = first_true(twice)
+        raise grid.error(line, f"{frame['entity'][line]!r} has another label further up")
+
+    found = ", ".join(f"{role}={grid.title(roles[role])}" for role in ROLES if role in roles)
+    example = " is ".join(repr(shortened(name)) for name in frame.iloc[0, :2])
+    unused = not_used(columns=[grid.title(i) for i in grid.filled if i not in roles.values()])
+    return Labels(frame, f"Read {grid.source} (columns {found}). For one, {example}{unused}")
+
+
+def _with_header(grid: Grid, known: set[str], classes: bool) -> Grid:
+    """A header stands above the first row that names an entity."""
+    if grid.header:
+        return grid
+    usual = re.compile("|".join([CLASS_WORDS, NAME_WORDS, ENTITY_WORDS]))
+    for line in grid.cells.index[:HEADER_ROWS]:
+        row = [cell for cell in grid.row(line) if cell]
+        is_named = any(usual.fullmatch(header_word(cell)) for cell in row)
+        # Unlike a header, the row of a misspelt entity has a label that comes again.
+        is_alone = not any(grid.recurs(line))
+        if len(row) > 1 and is_named and is_alone and not known.issuperset(row[:1]):
+            return grid.below(line)
+        if known.intersection(row):
+            break
+    top = grid.cells.head(2)
+    line = grid.first_line if (top.iloc[0] != "").sum() > 1 or not top[0].iloc[0] else top.index[-1]
+    if line == grid.cells.index[-1] or any(grid.recurs(line)) or _names_entity(grid, line, known):
+        return grid
+    if classes:
+        grid.note(line, f"{grid.shown(line)} is taken as the header")
+    return grid.below(line)
+
+
+def _names_entity(grid: Grid, line: int, known: set[str]) -> bool:
+    """Whether the row has an entity where the other rows do. pandas' header is ``,0``."""
+    row = grid.row(line)
+    return any(row[i] in known and bool(row[0]) for i in grid.filled)
+
+
+def _roles(grid: Grid, choice: Choice, known: set[str], classes: bool) -> Roles:
+    roles = choice.roles(grid)
+
+    def free(words: str = ".*") -> list[int]:
+        unused = (i for i in choice.free(grid) if i in grid.filled and i not in roles.values())
+        return [i for i in unused if re.fullmatch(words, grid.words[i])]
+
+    if "entity" not in roles:
+        roles |= choice.the_one(grid, "entity", _entity_columns(grid, free(), known, choice))
+    if classes and len(free()) > ("label" not in roles):
+        roles |= find_split(grid, choice, free())
+    if "label" not in roles:
+        words = CLASS_WORDS if classes else NAME_WORDS
+        others = [i for i in free() if not grid.counts_rows(i)] or free()
+        plain = [i for i in others if i not in free(f"{TYPE_WORDS}|{NAME_WORDS}")]
+        fitting = free(words) or free(f"({words}).*|.*({words})") or plain or others
+        if not fitting:
+            raise ValueError(f"{grid.source} has no column of labels beside that of the entities")
+        roles |= choice.the_one(grid, "label", fitting)
+    if "type" not in roles:
+        roles |= choice.the_one(grid, "type", free(TYPE_WORDS))
+    return roles
+
+
+def _entity_columns(grid: Grid, free: list[int], known: set[str], choice: Choice) -> list[int]:
+    """The columns that hold the graph's names. One that only counts the rows is not among them."""
+    # Counting distinct names keeps a column of classes, which may be entities too, from winning.
+    hits = {i: len(known.intersection(grid.cells[i].unique())) for i in free}
+    if not any(hits.values()):
+        raise grid.error(
+            grid.first_line,
+            f"no column names entities of the graph (got {grid.shown(grid.first_line)})",
+        )
+    counters = [i for i in free if hits[i] and grid.counts_rows(i)]
+    is_pair = not grid.header and len(grid.filled) == 2
+    columns = [
+        i
+        for i in free
+        if hits[i]
+        and (i not in counters or is_pair or not re.fullmatch(COUNTER_WORDS, grid.words[i]))
+    ]
+    distinct = {i: grid.cells[i].nunique() for i in free}
+    columns = [i for i in columns if 2 * distinct[i] > max(distinct[j] for j in free if hits[j])]
+    if not columns:
+        raise ValueError(
+            f"{grid.source}: column {grid.title(counters[0] if counters else free[0])} only counts "
+            f"the rows. If those numbers are the entities, pass "
+            f"{choice.advice(f'entity={grid.title(counters[0] if counters else free[0])}')}"
+        )
+    best = max(hits[i] for i in columns)
+    columns = [i for i in columns if 2 * hits[i] > best]
+    others = [i for i in columns if i not in counters]
+    if any(hits[i] == best for i in others):
+        columns = others
+    named = [i for i in columns if re.fullmatch("entity|node", grid.words[i])]
+    return named or columns

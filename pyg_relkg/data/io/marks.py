@@ -1,0 +1,100 @@
+"""The columns that change what a row means: whether it is true, and which split it is in."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from pyg_relkg.data.graph import SPLITS
+from pyg_relkg.data.io.columns import Choice
+from pyg_relkg.data.io.grid import Grid, Roles, first_true
+
+MARKS = ("truth", "negated", "split")
+YES = ("1", "+1", "1.0", "1,0", "+", "true", "t", "yes", "y", "pos", "positive")
+NO = ("0", "-1", "0.0", "0,0", "-1.0", "-", "false", "f", "no", "n", "neg", "negative")
+ANSWERS = {**dict.fromkeys(YES, True), **dict.fromkeys(NO, False)}
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+NAMES = {
+    "truth": "label|truth|(is)?(true|positive)",
+    "negated": "negation|(is)?(negated|false|negative)",
+}
+
+
+def values(grid: Grid, column: int) -> set[str]:
+    """The column's distinct cells in lower case, or just some of them if it has many."""
+    for cells in grid.sample[column].head(1000), grid.cells[column]:
+        if len(distinct := cells.unique()) > 2 * len(ANSWERS):
+            break
+    return {cell.lower() for cell in distinct[:100]}
+
+
+def is_yes_no(grid: Grid, column: int) -> bool:
+    answers = values(grid, column) - {""}
+    return bool(answers) and answers <= ANSWERS.keys()
+
+
+def find_split(grid: Grid, choice: Choice, free: list[int]) -> Roles:
+    """Returns the column that is called split, or that holds the names of splits."""
+    if "split" in choice.columns:
+        return {}
+    named = [i for i in free if grid.words[i] == "split"]
+    by_values = (i for i in free if grid.sample[i].str.lower().isin(SPLIT_WORDS).mean() > 0.5)
+    return choice.the_one(grid, "split", named or by_values)
+
+
+def find_marks(grid: Grid, choice: Choice, free: list[int]) -> Roles:
+    """Returns the columns among ``free`` that mark rows. Any other yes or no is a doubt."""
+    marks = find_split(grid, choice, free)
+    free = [i for i in free if i not in marks.values() and not grid.counts_rows(i)]
+    for role in NAMES.keys() - choice.columns.keys():
+        named = [i for i in free if re.fullmatch(NAMES[role], grid.words[i])]
+        marks |= choice.the_one(grid, role, (i for i in named if values(grid, i) & ANSWERS.keys()))
+    free = [i for i in free if i not in marks.values()]
+    # Without a header, a last column of 1 and -1 or 0 is the usual way to mark false triples.
+    is_open = not grid.header and not {"truth", "negated"} & choice.columns.keys()
+    if is_open and free == grid.filled[-1:] and is_yes_no(grid, free[0]):
+        return marks | {"truth": free[0]}
+    for column in free:
+        if len(seen := values(grid, column)) > 1 and seen <= {*ANSWERS, "", "not"}:
+            ways = (f"{role}={grid.title(column)}" for role in ("truth", "negated", "ignore"))
+            raise ValueError(
+                f"{grid.source}: column {grid.title(column)} says yes or no for each row. Say "
+                f"what that means by adding {choice.advice(*ways)}"
+            )
+    return marks
+
+
+def true_rows(grid: Grid, roles: Roles, choice: Choice) -> np.ndarray | None:
+    """Returns whether each row is a fact, or ``None`` if no column says."""
+    verdicts = []
+    if "truth" in roles:
+        verdicts.append(_decoded(grid, roles["truth"], ANSWERS, "true or false", choice))
+    if "negated" in roles:
+        meaning = {word: not said for word, said in (ANSWERS | {"": False, "not": True}).items()}
+        verdicts.append(_decoded(grid, roles["negated"], meaning, "true or false", choice))
+    return np.logical_and.reduce(verdicts) if verdicts else None
+
+
+def row_splits(grid: Grid, roles: Roles, choice: Choice) -> np.ndarray | None:
+    """Returns each row's position in ``SPLITS``, or ``None`` if no column says."""
+    if "split" not in roles:
+        return None
+    meaning = {word: SPLITS.index(split) for word, split in SPLIT_WORDS.items()}
+    return _decoded(grid, roles["split"], meaning, "train, valid or test", choice)
+
+
+def _decoded(grid: Grid, column: int, meaning: dict, expected: str, choice: Choice) -> np.ndarray:
+    cells = grid.cells[column].str.lower()
+    if not (is_known := cells.isin(list(meaning))).all():
+        line, title = first_true(~is_known), grid.title(column)
+        raise grid.error(
+            line,
+            f"expected {expected} in column {title} (got {grid.row(line)[column]!r}). If it means "
+            f"something else, add {choice.advice(f'ignore={title}')}",
+        )
+    codes, words = pd.factorize(cells)
+    return np.array([meaning[word] for word in words])[codes]

@@ -1,0 +1,70 @@
+"""Reads tables of queries."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from pyg_relkg.data.io.columns import Choice, Columns
+from pyg_relkg.data.io.formats import Table, read_grid
+from pyg_relkg.data.io.grid import Grid, Roles
+from pyg_relkg.data.io.header import ROLES, named_roles, with_usual_header
+
+
+def read_queries(
+    source: Table,
+    is_name: Callable[[str], bool],
+    encoding: str = "utf-8",
+    columns: Columns | None = None,
+) -> tuple[pd.DataFrame, Grid]:
+    """Returns head, relation, tail and their types for each row, and the grid for errors.
+
+    What a row asks for is empty, or ``?`` unless that is a name in the graph.
+    """
+    choice = Choice.parse(columns, "--columns", [ROLES[:3], ROLES], ROLES)
+    grid = choice.with_header(read_grid(source, encoding))
+    first = [cell for cell in grid.row(grid.first_line) if cell not in ("", "?")]
+    is_query = all(map(is_name, first))  # Even if the graph's names are usual ones of columns.
+    if len(grid.cells) > 1 or not is_query:
+        below_header = with_usual_header(grid)
+        grid = grid if is_query else below_header
+    roles = {role: i for role, i in named_roles(grid, choice).items() if role in ROLES}
+    if not grid.header and not roles:
+        roles = _by_position(grid, choice)
+    _check_named(grid, roles, choice, is_name)
+
+    frame = grid.select(roles, optional=True).reindex(columns=list(ROLES), fill_value="")
+    if is_name("?"):
+        return frame, grid
+    is_whole = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)
+    return frame.mask(is_whole[:, None] & (frame == "?"), ""), grid
+
+
+def _by_position(grid: Grid, choice: Choice) -> Roles:
+    if grid.filled[-1] >= 3:
+        line = grid.first_line
+        raise grid.error(
+            line,
+            f"expected head, relation, tail (got {grid.shown(line)}). Choose the columns with "
+            f"{choice.option}",
+        )
+    return dict(zip(ROLES[:3], range(grid.cells.shape[1]), strict=False))
+
+
+def _check_named(grid: Grid, roles: Roles, choice: Choice, is_name: Callable[[str], bool]) -> None:
+    """A role without a column is what the rows ask for, unless an unused column could be it."""
+    missing = [role for role in ROLES[:3] if role not in roles]
+    if len(missing) > 1:
+        raise ValueError(
+            f"{grid.source}: expected columns for two of head, relation and tail (got "
+            f"{list(filter(None, grid.header))[:12]}). Name them, as in "
+            f"{choice.advice('head=COLUMN,relation=COLUMN')}"
+        )
+    if not missing or len(choice.columns) > 1:
+        return
+    for column in set(choice.free(grid)) - set(roles.values()):
+        if grid.cells[column].head(100).map(is_name).mean() > 0.5 and not grid.counts_rows(column):
+            ways = (f"{role}={grid.title(column)}" for role in (missing[0], "ignore"))
+            raise ValueError(
+                f"{grid.source}: column {grid.title(column)} holds names of the graph. Say what "
+                f"it is with {choice.advice(*ways)}"
+            )

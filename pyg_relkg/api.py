@@ -19,8 +19,10 @@ from pyg_relkg.inspection import describe
 from pyg_relkg.jobs import Job
 from pyg_relkg.link_run import LinkRun
 from pyg_relkg.memory import Need, classifier_need, free_bytes, link_need
-from pyg_relkg.preparation import given_away, open_graph, with_splits, with_supervision
+from pyg_relkg.preparation import open_graph, split_ratios, with_splits, with_supervision
 from pyg_relkg.presets import resolve, resolve_classifier, with_sampling
+from pyg_relkg.resuming import saved_graph
+from pyg_relkg.split_notes import split_notes
 from pyg_relkg.storage import RunFolder
 from pyg_relkg.text import note_lookalikes
 from pyg_relkg.training import seeded
@@ -66,7 +68,8 @@ def train(
     given = job.given(LinkRun.task, LinkSettings, config, options)
     device = pick_device(given.get("device", "auto"), job.world)
     whole = _named(open_graph(data, **reading), names, reading)
-    graph = with_splits(whole, given)
+    given = split_ratios(whole, given) | given
+    graph = saved_graph(job, whole) or with_splits(whole, given)
     sizes = graph.num_nodes, graph.num_relations, len(graph.train)
     settings = resolve(given, *sizes, has_features=bool(graph.features))
     sampled = resolve(with_sampling(given, "link"), *sizes, has_features=bool(graph.features))
@@ -81,18 +84,12 @@ def train(
         f"{graph.num_nodes:,} entities, {graph.num_relations:,} relations; {len(graph.train):,} "
         f"training, {len(graph.val):,} validation and {len(graph.test):,} test triples"
     )
-    if made := [s for s in ("val", "test") if len(graph.split(s)) and not len(whole.split(s))]:
-        job.say(f"The data has no {' or '.join(made)} split: it is drawn from the other facts")
-    if job.verbose and len(whole.test) and (easy := given_away(graph)) > len(graph.test) // 10:
-        job.say(
-            f"{easy:,} test triples have their reverse or a duplicate in training, which raises "
-            "the metrics. If a relation holds both ways, --symmetric keeps the two together"
-        )
+    if job.verbose:
+        for note in split_notes(whole, graph, settings):
+            job.say(note)
     chosen = {name for name, value in options.items() if value is not None}
     if unused := sorted(settings.unused() & chosen):
         warnings.warn(f"{settings.model} does not use {', '.join(unused)}", stacklevel=2)
-    if unjudged := graph.num_relations - graph.test.rel.unique().numel():
-        job.say(f"Relations without test triples: {unjudged:,}. The run's metrics list each one's")
     if graph.features and len(run.model.features) == 0:
         job.say("The node features are not used: only the rgcn-* models read them")
     job.say(

@@ -1,13 +1,14 @@
 """A description of a graph, for choosing a model."""
 
+from itertools import compress
 from typing import Any
 
 import pandas as pd
 import torch
 
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
-from pyg_relkg.patterns import TWIN_OVERLAP, categories, compositions, overlaps
-from pyg_relkg.triples import TripleIndex, Triples
+from pyg_relkg.patterns import PATTERN_SHARE, categories, compositions, mutual_shares
+from pyg_relkg.twins import SharedPairs, find_twins, given_away
 
 CANNOT = {
     "transe": ("symmetry", "1-to-N"),
@@ -21,43 +22,46 @@ CANNOT = {
 
 ANTISYMMETRIC_OVERLAP = 0.05
 COMMON = 0.1
+MAX_LISTED = 1000
 
 
 def describe(graph: KnowledgeGraph) -> dict[str, Any]:
+    """What :func:`pyg_relkg.inspect` gives, as plain values."""
     size, count, names = graph.num_nodes, graph.num_relations, graph.relations
     facts = graph.facts
     degree = torch.cat([facts.head, facts.tail]).bincount(minlength=size).double()
-    shares = overlaps(facts, size, count)
-    twins = shares[shares["share"] >= TWIN_OVERLAP]
-    own = shares[shares["first"] == shares["second"]].set_index("first")["share"]
-    others = twins[twins["first"] != twins["second"]]
+    twins = find_twins(SharedPairs(facts, size), facts.rel).query("first != second")
+    twins = twins.sort_values(["common", "first", "second"], ascending=[False, True, True])
+    inverses, duplicates = twins[twins["reverse"]], twins[~twins["reverse"]]
     rules = compositions(facts, size)
 
     table = pd.DataFrame({"relation": names, "triples": facts.rel.bincount(minlength=count)})
     table["category"] = categories(facts, size, count)
-    mutual = own.reindex(table.index, fill_value=0.0)
+    mutual = mutual_shares(facts, size, count).numpy()
+    has_inverse = table.index.isin(inverses["first"][inverses["share"] >= PATTERN_SHARE])
     follows = pd.DataFrame(
         {
-            "symmetry": mutual >= TWIN_OVERLAP,
-            "antisymmetry": mutual <= ANTISYMMETRIC_OVERLAP,
-            "inversion": table.index.isin(others["first"][others["reverse"]])
-            & (mutual < TWIN_OVERLAP),
+            "symmetry": mutual >= PATTERN_SHARE,
+            "antisymmetry": (mutual <= ANTISYMMETRIC_OVERLAP) & (table["triples"] > 0),
+            "inversion": has_inverse & (mutual < PATTERN_SHARE),
             "composition": table.index.isin(rules["result"]),
             "1-to-N": table["category"] != "1-1",
         }
     )
-    table["patterns"] = [follows.columns[row].tolist() for row in follows.to_numpy(bool)]
+    table["patterns"] = [list(compress(follows, row)) for row in follows.to_numpy(bool)]
     patterns = {p: float(table["triples"][follows[p]].sum() / len(facts)) for p in follows}
     misses = {head: [p for p in cannot if patterns[p] >= COMMON] for head, cannot in CANNOT.items()}
 
     def named(frame: pd.DataFrame) -> list[dict]:
-        ids = frame.drop(columns="reverse", errors="ignore").drop(columns="share")
-        return ids.map(names.__getitem__).assign(share=frame["share"]).to_dict("records")
+        listed = frame.head(MAX_LISTED)
+        ids = listed.filter(["first", "second", "result"])
+        return ids.map(names.__getitem__).assign(share=listed["share"]).to_dict("records")
 
     return {
         "entities": size,
         "relations": count,
         "triples": len(facts),
+        "false_triples": sum(map(len, graph.false.values())),
         "splits": {name: len(graph.split(name)) for name in SPLITS} if graph.is_split else None,
         "node_types": dict(zip(graph.entities, graph.counts, strict=True)),
         "degree": {
@@ -68,21 +72,10 @@ def describe(graph: KnowledgeGraph) -> dict[str, Any]:
         },
         "patterns": patterns,
         "by_relation": table.to_dict("records"),
-        "inverses": named(others[others["reverse"]]),
-        "duplicates": named(others[~others["reverse"]]),
+        "inverses": named(inverses),
+        "duplicates": named(duplicates),
         "compositions": named(rules),
-        "test_given_away": _given_away(graph, twins) if len(graph.test) else None,
+        "test_given_away": given_away(graph.train, graph.test, size) if len(graph.test) else None,
         "suitable_heads": [head for head, missed in misses.items() if not missed],
         "heads_cannot_express": {head: missed for head, missed in misses.items() if missed},
     }
-
-
-def _given_away(graph: KnowledgeGraph, twins: pd.DataFrame) -> dict[str, int]:
-    """Test triples that follow from a training triple in a twin relation."""
-    test = pd.DataFrame({"second": graph.test.rel}).reset_index().merge(twins, on="second")
-    row, reverse = torch.tensor(test["index"].to_numpy()), torch.tensor(test["reverse"].to_numpy())
-    rel = torch.tensor(test["first"].to_numpy()) + reverse * graph.num_relations
-    train = TripleIndex(graph.train, graph.num_nodes, graph.num_relations)
-    found = train.contains(Triples(graph.test.head[row], rel, graph.test.tail[row]))
-    masks = {"by_reverse": found & reverse, "by_duplicate": found & ~reverse, "total": found}
-    return {name: row[mask].unique().numel() for name, mask in masks.items()}

@@ -13,10 +13,12 @@ from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.read import files_of_split, read_graph
 from pyg_relkg.datasets import WN18RR, Family, FB15k237, OGBLBioKG, OGBLWikiKG2
 from pyg_relkg.datasets.base import SplitDataset
-from pyg_relkg.patterns import twin_groups
-from pyg_relkg.splitting import SUPERVISION, TEST, VAL, split_triples
+from pyg_relkg.hashing import NameHashes
+from pyg_relkg.hiding import hiding_groups as hiding_groups
+from pyg_relkg.splitting import SUPERVISION, TEST, VAL, Shares, split_triples
 from pyg_relkg.text import unknown
 from pyg_relkg.triples import Triples
+from pyg_relkg.twins import twin_groups
 from pyg_relkg.vocabulary import Vocabulary
 
 OGB = {"ogbl-biokg": OGBLBioKG, "ogbl-wikikg2": OGBLWikiKG2}
@@ -53,33 +55,29 @@ def _only_graph(data: Any) -> Any:
     return data[0] if isinstance(data, Dataset) and len(data) == 1 else data
 
 
+def split_ratios(graph: KnowledgeGraph, given: dict[str, Any]) -> dict[str, float]:
+    """Defaults for ``val_ratio`` and ``test_ratio`` that suit the graph, if a split is drawn."""
+    if len(graph.val) > 0 or given.get("all_facts"):
+        return {}
+    count = max(1, len(of_relations(graph.train, _relation_ids(graph, given, "target_relation"))))
+    share = min(0.1, max(0.05, MIN_HELD_OUT / count), MAX_HELD_OUT / count)
+    return {"val_ratio": share, "test_ratio": 0 if graph.is_split else share}
+
+
 def with_splits(graph: KnowledgeGraph, given: dict[str, Any]) -> KnowledgeGraph:
-    """Applies the settings that are about the data. Splits that exist are kept."""
-    names = Vocabulary(graph)
-    if symmetric := [names.relation(name) for name in given.get("symmetric", ())]:
+    """The graph under the settings that are about the data. Splits that exist are kept."""
+    if symmetric := _relation_ids(graph, given, "symmetric"):
         graph = replace(graph, symmetric=symmetric).tidied()
-    targets = [names.relation(name) for name in given.get("target_relation", ())]
+    targets = _relation_ids(graph, given, "target_relation")
     if given.get("all_facts"):
-        whole = graph.facts.unique(graph.num_nodes)
-        graph = replace(graph, supervision=None, benchmark="", negatives={})
-        return replace(graph, train=whole, val=whole[:0], test=whole[:0])
+        return _with_all_in_training(graph)
 
     if len(graph.val) == 0:
-        count = len(of_relations(graph.train, targets))
-        share = min(MAX_HELD_OUT / max(1, count), max(0.05, min(0.1, MIN_HELD_OUT / max(1, count))))
-        val = given.get("val_ratio", share)
-        test = 0 if graph.is_split else given.get("test_ratio", share)
-        given |= {"val_ratio": val, "test_ratio": given.get("test_ratio", test)}
-        part = split_triples(
-            graph.train, _groups(graph), val, test, 0, given.get("seed", 0), targets
-        )
-        graph = replace(
-            graph,
-            train=graph.train[part < VAL],
-            val=graph.train[part == VAL],
-            test=Triples.cat([graph.test, graph.train[part == TEST]]),
-            supervision=None if graph.supervision is None else graph.supervision[part < VAL],
-        )
+        ratios = split_ratios(graph, given) | given
+        shares = Shares(val=ratios["val_ratio"], test=0 if graph.is_split else ratios["test_ratio"])
+        hashes = NameHashes(graph.entities, graph.relations, given.get("seed", 0))
+        graph = _with_held_out_facts(graph, hashes, shares, targets)
+        graph = _with_held_out_false_triples(graph, hashes, shares, targets)
     if targets and len(of_relations(graph.val, targets)) == 0 and given.get("val_ratio") != 0:
         raise ValueError(
             f"No edge of {list(given['target_relation'])} is or can be held out for validation: "
@@ -89,21 +87,18 @@ def with_splits(graph: KnowledgeGraph, given: dict[str, Any]) -> KnowledgeGraph:
 
 
 def with_supervision(graph: KnowledgeGraph, settings: LinkSettings) -> KnowledgeGraph:
+    """The graph with a supervision mask if the settings ask for a fixed one, or else without."""
     if settings.supervision == "fresh":
         return replace(graph, supervision=None)
     if graph.supervision is not None:
         return graph
-    ratio = settings.disjoint_train_ratio
-    part = split_triples(graph.train, _groups(graph), 0, 0, ratio, settings.seed)
-    if not (part == SUPERVISION).any():
+    group = twin_groups(graph.train, graph.node_type, graph.symmetric)
+    hashes = NameHashes(graph.entities, graph.relations, settings.seed)
+    shares = Shares(supervision=settings.disjoint_train_ratio)
+    supervision = split_triples(graph.train, group, hashes, shares) == SUPERVISION
+    if not supervision.any():
         raise ValueError("Expected a relation with 2 edges or more for fixed supervision")
-    return replace(graph, supervision=part == SUPERVISION)
-
-
-def given_away(graph: KnowledgeGraph) -> int:
-    """How many test triples have a twin in training."""
-    group = twin_groups(graph.facts, graph.node_type, graph.num_relations)
-    return int(torch.isin(group[len(group) - len(graph.test) :], group[: len(graph.train)]).sum())
+    return replace(graph, supervision=supervision)
 
 
 def of_relations(triples: Triples, relations: list[int]) -> Triples:
@@ -111,24 +106,44 @@ def of_relations(triples: Triples, relations: list[int]) -> Triples:
     return triples[torch.isin(triples.rel, torch.tensor(relations))] if relations else triples
 
 
-def hiding_groups(graph: KnowledgeGraph) -> torch.Tensor:
-    """Which of the mirrored training triples hide from the encoder together.
-
-    Training should resemble validation. If most of a relation's validation triples have twins in
-    training, as in WN18RR, the encoder may learn to use them; otherwise it must do without.
-    """
-    train, count = graph.mirrored(graph.train), graph.num_relations
-    both = Triples.cat([train, graph.val])
-    group = twin_groups(both, graph.node_type, count, graph.symmetric)
-    helped = graph.val.rel[torch.isin(group[len(train) :], group[: len(train)])]
-    usable = 2 * helped.bincount(minlength=count) > graph.val.rel.bincount(minlength=count)
-    alone = torch.isin(group[: len(train)], group[usable[both.rel]])
-    swap = graph.is_symmetric(train.rel) & (train.head > train.tail)
-    own = train.flip().keys(graph.num_nodes).where(swap, train.keys(graph.num_nodes))
-    return (-1 - own).where(alone, group[: len(train)]).unique(return_inverse=True)[1]
+def _relation_ids(graph: KnowledgeGraph, given: dict[str, Any], setting: str) -> list[int]:
+    vocabulary = Vocabulary(graph)
+    return [vocabulary.relation(name) for name in given.get(setting, ())]
 
 
-def _groups(graph: KnowledgeGraph) -> torch.Tensor:
-    train = graph.mirrored(graph.train)
-    group = twin_groups(train, graph.node_type, graph.num_relations, graph.symmetric)
-    return group[: len(graph.train)]
+def _with_all_in_training(graph: KnowledgeGraph) -> KnowledgeGraph:
+    facts = graph.facts.unique(graph.num_nodes)
+    false = Triples.cat(graph.false.values()).unique(graph.num_nodes)
+    graph = replace(graph, supervision=None, benchmark="", negatives={})
+    graph = replace(graph, false={"train": false} if len(false) else {})
+    return replace(graph, train=facts, val=facts[:0], test=facts[:0])
+
+
+def _with_held_out_facts(
+    graph: KnowledgeGraph, hashes: NameHashes, shares: Shares, targets: list[int]
+) -> KnowledgeGraph:
+    group = twin_groups(graph.train, graph.node_type, graph.symmetric)
+    part = split_triples(graph.train, group, hashes, shares, targets)
+    return replace(
+        graph,
+        train=graph.train[part < VAL],
+        val=graph.train[part == VAL],
+        test=Triples.cat([graph.test, graph.train[part == TEST]]),
+        supervision=None if graph.supervision is None else graph.supervision[part < VAL],
+    )
+
+
+def _with_held_out_false_triples(
+    graph: KnowledgeGraph, hashes: NameHashes, shares: Shares, targets: list[int]
+) -> KnowledgeGraph:
+    if "train" not in graph.false:
+        return graph
+    triples = graph.false["train"]
+    low, high = triples.edge_index.aminmax(dim=0)
+    _, group = Triples(low, triples.rel, high).keys(graph.num_nodes).unique(return_inverse=True)
+    part = split_triples(triples, group, hashes, shares, targets, keep_names=False)
+
+    false = {"train": triples[part < VAL]}
+    for split, code in ("val", VAL), ("test", TEST):
+        false[split] = Triples.cat([graph.false.get(split, triples[:0]), triples[part == code]])
+    return replace(graph, false={split: kept for split, kept in false.items() if len(kept)})

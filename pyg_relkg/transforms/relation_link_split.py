@@ -18,9 +18,10 @@ from pyg_relkg.data.hetero import (
     node_counts,
     relation_keys,
 )
-from pyg_relkg.patterns import twin_groups
-from pyg_relkg.splitting import MESSAGE, SUPERVISION, TEST, VAL, split_triples
+from pyg_relkg.hashing import NameHashes
+from pyg_relkg.splitting import MESSAGE, SUPERVISION, TEST, VAL, Shares, split_triples
 from pyg_relkg.text import unknown
+from pyg_relkg.twins import twin_groups
 
 
 class RelationLinkSplit(BaseTransform):
@@ -28,7 +29,8 @@ class RelationLinkSplit(BaseTransform):
 
     Gives ``(train_data, val_data, test_data)``. Training sees the message edges and predicts the
     supervision edges; validation and test see both. Training keeps every entity and relation,
-    and an edge goes with its twins in a symmetric, inverse or duplicate relation.
+    and an edge goes with its reverse and with its twins in an inverse or duplicate relation.
+    The split follows from the names and the seed, so a few more edges move few of the others.
 
     Args:
         num_val: The share of edges for validation.
@@ -80,10 +82,11 @@ class RelationLinkSplit(BaseTransform):
             warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=3)
         distinct, symmetric = triples[first], [names.index(name) for name in self.symmetric]
         node_type = torch.repeat_interleave(torch.tensor(list(node_counts(data).values())))
-        group = twin_groups(distinct, node_type, len(names), symmetric)
-        shares = self.num_val, self.num_test, self.disjoint_train_ratio
+        group = twin_groups(distinct, node_type, symmetric)
+        hashes = NameHashes(_node_names(data), names, self.seed)
+        shares = Shares(self.num_val, self.num_test, self.disjoint_train_ratio)
         part = torch.full((len(triples),), -1)
-        part[first] = split_triples(distinct, group, *shares, self.seed)
+        part[first] = split_triples(distinct, group, hashes, shares)
 
         cells = (distinct.rel * 4 + part[first]).bincount(minlength=4 * len(names))
         columns = ["message", "supervision", "val", "test"]
@@ -108,6 +111,17 @@ class RelationLinkSplit(BaseTransform):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_val={self.num_val}, num_test={self.num_test})"
+
+
+def _node_names(data: HeteroData) -> dict[str, list[str]]:
+    """The names of each node type's nodes. Nodes without names go by number."""
+    names = {}
+    for key, count in node_counts(data).items():
+        ids = data[key].n_id.tolist() if "n_id" in data[key] else range(count)
+        table = getattr(data, "entity_names", {}).get(key)
+        node_type = getattr(data, "node_type_names", {}).get(key, key)
+        names[node_type] = [str(i if table is None else table[i]) for i in ids]
+    return names
 
 
 def _fill(out: EdgeStorage, store: EdgeStorage, seen: Tensor, labelled: Tensor) -> None:

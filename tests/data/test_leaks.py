@@ -10,9 +10,11 @@ from torch_geometric.utils import to_undirected
 
 import pyg_relkg as relkg
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.preparation import given_away, hiding_groups, with_splits
+from pyg_relkg.hiding import hiding_groups
+from pyg_relkg.preparation import with_splits
 from pyg_relkg.transforms import RelationLinkSplit
 from pyg_relkg.triples import Triples
+from pyg_relkg.twins import given_away
 
 
 def pairs(edge_index):
@@ -30,7 +32,8 @@ def test_twins_within_one_of_a_relations_edge_types():
     for src, dst in "uu", "ui", "iu":
         held = pairs(test[src, dst].edge_label_index.flip(0))
         assert len(held) > 10 and not held & pairs(test[dst, src].edge_index)
-    assert given_away(with_splits(read_graph(data), {})) == 0
+    graph = with_splits(read_graph(data), {})
+    assert given_away(graph.train, graph.test, graph.num_nodes)["total"] == 0
 
 
 @pytest.mark.parametrize("name", ["binds", "binds to", "biolink:binds"])

@@ -7,7 +7,8 @@ from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 import pyg_relkg as relkg
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.preparation import hiding_groups, with_splits
+from pyg_relkg.hiding import hiding_groups
+from pyg_relkg.preparation import with_splits
 from pyg_relkg.transforms import RelationLinkSplit
 
 from .test_read import facts

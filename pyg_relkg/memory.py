@@ -1,12 +1,12 @@
 """How much memory training needs, worked out before anything large is allocated."""
 
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 import torch
 
+from pyg_relkg import cgroups
 from pyg_relkg.build import classifier_model, link_model
 from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings
 from pyg_relkg.data import KnowledgeGraph
@@ -41,9 +41,9 @@ def free_bytes(device: torch.device, world: World) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return min(world.gather(torch.cuda.mem_get_info(device)[0] + cached))
-    free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and (text := limit.read_text().strip()).isdecimal():  # In a container.
-        free = min(free, int(text))
+    free = psutil.virtual_memory().available
+    if (allowed := cgroups.available_bytes()) is not None:
+        free = min(free, allowed)
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if world.size > 1 else 1
     return min(world.gather(free // sharing))
 

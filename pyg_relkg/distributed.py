@@ -16,6 +16,7 @@ from pyg_relkg.optim import touched_rows
 
 T = TypeVar("T")
 NO_GRADIENT, DENSE = -2, -1
+CPU = torch.device("cpu")
 LOST = (
     "Lost contact with another process of this job. To go on from the last checkpoint, start it "
     "again with --out and --resume"
@@ -23,7 +24,8 @@ LOST = (
 
 
 @contextmanager
-def _talking(failure: str = LOST) -> Iterator[None]:
+def _connection_errors(failure: str = LOST) -> Iterator[None]:
+    """Turns a failed collective into a ``ConnectionError`` that says ``failure``."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -46,13 +48,15 @@ class World:
             if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
                 return World()
             has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
-            with _talking("Could not reach the other processes of this job"):
+            with _connection_errors("Could not reach the other processes of this job"):
                 store, rank, size = next(dist.rendezvous("env://"))
                 # torchrun's store outlives a restart, with the dead ranks' addresses in it.
                 store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
                 backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
                 dist.init_process_group(backend, store=store, rank=rank, world_size=size)
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        if dist.get_world_size() > 1 and _collective_device().type == "cuda":
+            _use_local_gpu()
         return World(dist.get_rank(), dist.get_world_size())
 
     @property
@@ -63,8 +67,8 @@ class World:
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor
-        total = tensor.to(_wire(), copy=True)
-        with _talking():
+        total = tensor.to(_collective_device(), copy=True)
+        with _connection_errors():
             dist.all_reduce(total)
         return total.to(tensor.device)
 
@@ -72,7 +76,7 @@ class World:
         """Every rank's small value."""
         values = [value] * self.size
         if self.size > 1:
-            with _talking():
+            with _connection_errors():
                 dist.all_gather_object(values, value)
         return values
 
@@ -86,7 +90,7 @@ class World:
                 outcome[0] = function()
             except (ValueError, OSError) as error:
                 outcome[1] = error
-        with _talking():
+        with _connection_errors():
             dist.broadcast_object_list(outcome, 0)
         if outcome[1] is not None:
             raise outcome[1]
@@ -100,8 +104,8 @@ class World:
         result = {}
         for name, (shape, dtype) in layout.items():
             own = result[name] = tensors.get(name, torch.empty(shape, dtype=dtype))
-            sent = own.to(_wire()).contiguous()
-            with _talking():
+            sent = own.to(_collective_device()).contiguous()
+            with _connection_errors():
                 dist.broadcast(sent, 0)
             own.copy_(sent)
         return result
@@ -128,31 +132,46 @@ class World:
         for i, (weight, each) in enumerate(zip(weights, self.sum(counts).tolist(), strict=True)):
             if DENSE in each:
                 grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.to_dense()
-                weight.grad = grad.contiguous()
-                with _talking():
-                    pending.append(dist.all_reduce(weight.grad, async_op=True))
+                total = grad.to(_collective_device(grad.device)).contiguous()
+                with _connection_errors():
+                    pending.append((weight, total, dist.all_reduce(total, async_op=True)))
             elif max(each) >= 0:  # NCCL cannot reduce sparse tensors.
                 nothing = counts.new_empty(0, device=weight.device), weight.detach()[:0]
-                rows, values = (self._joined(part, each) for part in sparse.get(i, nothing))
+                rows, values = (
+                    self._all_gather_rows(part, each) for part in sparse.get(i, nothing)
+                )
                 weight.grad = torch.sparse_coo_tensor(
                     rows.unsqueeze(0), values, weight.shape, check_invariants=False
                 )
-        with _talking():
-            for work in pending:
+        for weight, total, work in pending:
+            with _connection_errors():
                 work.wait()
+            weight.grad = total.to(weight.device)
 
-    def _joined(self, own: Tensor, counts: list[int]) -> Tensor:
+    def _all_gather_rows(self, own: Tensor, counts: list[int]) -> Tensor:
         """All ranks' rows, in the order of the ranks."""
         padded = F.pad(own, [0, 0] * (own.dim() - 1) + [0, max(counts) - len(own)])
+        padded = padded.to(_collective_device(own.device))
         parts = [torch.empty_like(padded) for _ in counts]
-        with _talking():
+        with _connection_errors():
             dist.all_gather(parts, padded)
-        return torch.cat([part[: max(0, n)] for part, n in zip(parts, counts, strict=True)])
+        rows = [part[: max(0, n)] for part, n in zip(parts, counts, strict=True)]
+        return torch.cat(rows).to(own.device)
 
 
-def _wire() -> str:
-    """Where the group takes tensors: a user's own group may have NCCL alone."""
-    return "cuda" if dist.get_backend() == "nccl" else "cpu"
+def _collective_device(preferred: torch.device = CPU) -> torch.device:
+    """A device whose tensors the process group takes: ``preferred``, if it is one."""
+    # After a plain `init_process_group()`, the backend's name is "undefined". The configuration
+    # always lists the devices, as in "cuda:nccl" or "cpu:gloo,cuda:nccl".
+    served = [pair.split(":")[0] for pair in dist.get_backend_config().split(",")]
+    return preferred if preferred.type in served else torch.device(served[0])
+
+
+def _use_local_gpu() -> None:
+    """Gives each rank a GPU of its own, as NCCL needs, unless the user has set one."""
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    if torch.cuda.current_device() == 0 and local_rank < torch.cuda.device_count():
+        torch.cuda.set_device(local_rank)
 
 
 ALONE = World()

@@ -5,10 +5,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
+import pytest
+import torch
+import torch.distributed as dist
 
 import pyg_relkg as relkg
+from pyg_relkg import distributed
+from pyg_relkg.distributed import World
 
 from .test_runs import assert_same_run
 
@@ -77,3 +83,73 @@ def test_a_killed_worker_stops_the_job_and_a_restart_resumes(tmp_path):
 def test_evaluate_is_shared(family_run):
     out, _ = finished(torchrun("-m", "pyg_relkg", "evaluate", family_run.path, "--json"))
     assert json.loads(out) == family_run.metrics["test"]
+
+
+@pytest.mark.parametrize(
+    ("config", "for_cpu", "for_gpu"),
+    [
+        ("cuda:nccl", "cuda", "cuda:1"),
+        ("cpu:gloo", "cpu", "cpu"),
+        ("cpu:gloo,cuda:nccl", "cpu", "cuda:1"),
+        ("xpu:xccl", "xpu", "xpu"),
+    ],
+)
+def test_collectives_use_a_device_that_the_group_serves(config, for_cpu, for_gpu, monkeypatch):
+    monkeypatch.setattr(dist, "get_backend_config", lambda: config)
+    assert str(distributed._collective_device()) == for_cpu
+    assert str(distributed._collective_device(torch.device("cuda:1"))) == for_gpu
+
+
+def test_a_plain_process_group_names_its_devices():
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert World(0, 2).sum(torch.ones(2)).tolist() == [1, 1]
+    finally:
+        dist.destroy_process_group()
+
+
+def test_gradients_on_the_cpu_cross_a_group_that_serves_only_gpus(monkeypatch):
+    """Doubles stand in for tensors on a GPU, and the other rank has the same gradients."""
+
+    def to(tensor, device, copy=False):
+        on_gpu = torch.device(device).type == "cuda"
+        return tensor.double() if on_gpu else tensor.long() if is_whole(tensor) else tensor.float()
+
+    def is_whole(tensor):
+        return tensor.equal(tensor.round())
+
+    def all_reduce(tensor, async_op=False):
+        assert tensor.dtype == torch.float64
+        tensor += tensor.flip(-1) if is_whole(tensor) else tensor.clone()  # Counts are by rank.
+        return Mock()
+
+    def all_gather(parts, tensor):
+        assert tensor.dtype == torch.float64
+        for part in parts:
+            part.copy_(tensor)
+
+    dense, table = torch.nn.Parameter(torch.ones(2)), torch.nn.Embedding(3, 1, sparse=True)
+    (0.25 * (dense.sum() + table(torch.tensor([1])).sum())).backward()
+    monkeypatch.setattr(dist, "get_backend_config", lambda: "cuda:nccl")
+    monkeypatch.setattr(dist, "all_reduce", all_reduce)
+    monkeypatch.setattr(dist, "all_gather", all_gather)
+    monkeypatch.setattr(torch.Tensor, "to", to)
+    World(0, 2).sum_gradients([dense, table.weight])
+    assert dense.grad.tolist() == [0.5, 0.5]
+    assert table.weight.grad.to_dense().tolist() == [[0], [0.5], [0]]
+
+
+@pytest.mark.parametrize(("current", "chosen"), [(0, [1]), (3, [])])
+def test_ranks_of_a_gpu_group_take_their_own_gpus(current, chosen, monkeypatch):
+    for name, value in {
+        "is_initialized": True,
+        "get_backend_config": "cuda:nccl",
+        "get_rank": 1,
+        "get_world_size": 2,
+    }.items():
+        monkeypatch.setattr(dist, name, Mock(return_value=value))
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current)
+    monkeypatch.setattr(torch.cuda, "set_device", (calls := []).append)
+    assert World.join() == World(1, 2) and calls == chosen

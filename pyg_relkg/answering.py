@@ -98,13 +98,22 @@ class Answerer:
     ) -> tuple[Tensor, Tensor, Tensor]:
         graph, known, (head, rel, tail) = self.graph, self._known if exclude_known else None, ids
         if asked == 1:
-            return top_relations(self.scorer, head, tail, graph.num_relations, k, known, self.types)
+            return top_relations(
+                self.scorer, head, tail, graph.num_relations, k, known, self.types, self._has_loops
+            )
         among = slice(None)
         if kind is not None:
             among = slice(graph.starts[kind], graph.starts[kind] + len(graph.entities[kind]))
         anchor, rel = (head, rel) if asked == 2 else (tail, rel + graph.num_relations)
-        limits = known, self.types, among, chunk_size_for(graph.num_nodes)
+        limits = known, self.types, among, chunk_size_for(graph.num_nodes), self._has_loops
         return top_tails(self.scorer, anchor, rel, graph.num_nodes, k, *limits)
+
+    @cached_property
+    def _has_loops(self) -> Tensor:
+        """Whether a fact links an entity to itself, for each relation and then each reverse."""
+        facts = self.graph.facts
+        loops = facts.rel[facts.head == facts.tail].bincount(minlength=self.graph.num_relations)
+        return (loops > 0).repeat(2).to(self.device)
 
     @cached_property
     def _known(self) -> TripleIndex:

@@ -24,8 +24,12 @@ def top_tails(
     types: TypeConstraint | None = None,
     among: slice = slice(None),
     chunk_size: int | None = None,
+    has_loops: Tensor | None = None,
 ) -> Answers:
-    """Up to ``k`` tails for each query that are not ``known``, fit its types and lie ``among``."""
+    """Up to ``k`` tails for each query that are not ``known``, fit its types and lie ``among``.
+
+    ``has_loops`` says for each relation, reverses included, whether an anchor may be its own tail.
+    """
     parts, wanted = [], torch.zeros(num_nodes, dtype=torch.bool, device=anchor.device)
     wanted[among] = True
     for rows in _batches(anchor, batch_rows(min(num_nodes, (chunk_size or num_nodes) + k))):
@@ -36,6 +40,9 @@ def top_tails(
                 allowed &= types.allowed(*asked, chunk)
             if known is not None:
                 allowed[known.answers(*asked, chunk)] = False
+            if has_loops is not None:
+                tails = torch.arange(*chunk.indices(num_nodes), device=anchor.device)
+                allowed &= (tails != anchor[rows, None]) | has_loops[rel[rows], None]
             found = _best(scores, allowed, k, chunk.start)
             if chunk.start == 0:
                 score, answer = found
@@ -56,8 +63,9 @@ def top_relations(
     k: int,
     known: TripleIndex | None = None,
     types: TypeConstraint | None = None,
+    has_loops: Tensor | None = None,
 ) -> Answers:
-    """Up to ``k`` relations from each head to its tail."""
+    """Up to ``k`` relations from each head to its tail, limited as in :func:`top_tails`."""
     parts, every = [], torch.arange(num_relations, device=head.device)
     for rows in _batches(head, batch_rows(256 * num_relations)):
         grid = torch.broadcast_tensors(head[rows, None], every, tail[rows, None])
@@ -67,6 +75,8 @@ def top_relations(
             allowed &= types.fits(triples)
         if known is not None:
             allowed &= ~known.contains(triples)
+        if has_loops is not None:
+            allowed &= (triples.head != triples.tail) | has_loops[triples.rel]
         scores = score_triples(scorer, triples).view(-1, num_relations)
         parts.append(_listed(rows, *_best(scores, allowed.view_as(scores), k)))
     return _joined(parts)

@@ -38,6 +38,7 @@ def test_predictions_are_the_best_scores(family_run, asked, exclude_known):
     query = dict(zip(["head", "relation", "tail"], min(known(family_run)), strict=True))
     options = family_run.graph.relations if asked == "relation" else family_run.graph.names
     scores = family_run.score(pd.DataFrame(query | {asked: options}))
+    scores = scores.query("head != tail")
     if exclude_known:
         facts = known(family_run)
         scores = scores[[row[:3] not in facts for row in scores.itertuples(index=False)]]
@@ -51,7 +52,37 @@ def test_predictions_agree_with_the_ranks_on_both_sides(family_run):
     for row in family_run.ranks(filtered=False).iloc[::40].to_dict("records"):
         query = {key: row[key] for key in ("head", "relation", "tail") if key != row["side"]}
         answers = family_run.predict(**query, k=10**6, exclude_known=False)
-        assert answers[row["side"]].tolist().index(row[row["side"]]) + 1 == row["rank"]
+        # The evaluation also ranks the given entity itself, which is no answer.
+        scorer, names = family_run.scorer(), family_run.graph.names
+        relation = family_run.graph.relations.index(row["relation"])
+        relation += family_run.graph.num_relations * (row["side"] == "head")
+        anchor = names.index(row["tail" if row["side"] == "head" else "head"])
+        scores = scorer(torch.tensor([anchor]), torch.tensor([relation]))[0]
+        behind_itself = int(scores[anchor] > scores[names.index(row[row["side"]])])
+        place = answers[row["side"]].tolist().index(row[row["side"]]) + 1
+        assert place + behind_itself == row["rank"]
+
+
+def test_only_a_relation_with_a_loop_offers_an_entity_to_itself():
+    rng, names = random.Random(0), [f"gene{i}" for i in range(12)]
+    rows = [
+        (a, r, b)
+        for r in ("binds", "regulates")
+        for a, b in [rng.sample(names, 2) for _ in range(40)]
+    ]
+    run = relkg.train(
+        [*rows, ("gene0", "regulates", "gene0")], "distmult", epochs=2, all_facts=True
+    )
+    for known_too in False, True:
+        options = {"k": 99, "exclude_known": not known_too}
+        for relation, offered in ("binds", False), ("regulates", True):
+            assert ("gene1" in set(run.predict("gene1", relation, **options)["tail"])) == offered
+            heads = run.predict(None, relation, "gene1", **options)["head"]
+            assert ("gene1" in set(heads)) == offered
+        assert run.predict("gene1", None, "gene1", **options)["relation"].tolist() == ["regulates"]
+    assert len(run.predict("gene1", "binds", k=11, exclude_known=False)) == 11
+    assert set(run.samples(k=99).query("head == tail")["relation"]) <= {"regulates"}
+    assert len(run.score([("gene1", "binds", "gene1")])) == 1
 
 
 def test_a_file_of_queries_equals_single_ones(family_run, tmp_path):
@@ -137,10 +168,12 @@ def test_a_symmetric_relation_holds_both_ways():
     run = relkg.train(rows, "rgcn-complex", symmetric="r0", epochs=2)
     partners = {b if a == "e9" else a for a, _, b in rows if "e9" in (a, b)}
     tails, heads = run.predict("e9", "r0", k=99), run.predict(None, "r0", "e9", k=99)
-    assert set(tails["tail"]) == set(run.graph.names) - partners
+    assert set(tails["tail"]) == set(run.graph.names) - partners - {"e9"}
     assert tails["tail"].tolist() == heads["head"].tolist()
     for row in run.ranks().query("side == 'tail'").itertuples():
-        better = run.predict(row.head, "r0", k=99)["score"] > run.score([row[1:4]])["score"][0]
+        itself = run.score([(row.head, "r0", row.head)])  # A rival, though not an answer.
+        rivals = pd.concat([run.predict(row.head, "r0", k=99), itself])
+        better = rivals["score"] > run.score([row[1:4]])["score"][0]
         assert row.rank == 1 + better.sum()
 
 

@@ -21,8 +21,9 @@ from .test_evaluation import lookup, random_triples
 def test_the_best_in_chunks_are_the_best(chunk_size, k):
     scorer, known = lookup(torch.randn(3, 12, 12)), random_triples(30, 12, 3)
     limits = TripleIndex(known, 12), TypeConstraint([4, 4, 4], known), slice(2, 11)
+    has_loops = torch.tensor([False, True, False])
     whole, chunked = (
-        top_tails(scorer, known.head, known.rel, 12, k, *limits, size)
+        top_tails(scorer, known.head, known.rel, 12, k, *limits, size, has_loops)
         for size in (None, chunk_size)
     )
     assert len(whole[0]) >= 20

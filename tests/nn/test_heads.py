@@ -96,15 +96,32 @@ def test_equals_pyg(cls, sparse):
     triples = torch.randint(N, (20,)), torch.randint(R, (20,)), torch.randint(N, (20,))
     triples = next(iter(ours.loader(*triples, batch_size=16)))
     assert_close(ours(*triples), theirs(*triples))
-    results = []
+    results, negatives = [], ours.random_sample(*triples)
     for model in ours, theirs:
-        torch.manual_seed(1)
+        model.random_sample = lambda *_: negatives
         (loss := model.loss(*triples)).backward()
         assert all(p.grad.is_sparse == sparse for p in model.parameters())
         results.append([loss, {key: p.grad.to_dense() for key, p in model.named_parameters()}])
     assert_close(*results)
     rank, mrr, hits = theirs.test(*triples, batch_size=5, k=3, log=False)
     assert ours.test(*triples, batch_size=5, k=3, log=False) == pytest.approx((rank + 1, mrr, hits))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_a_negative_is_any_entity_but_the_positive(dtype):
+    head, rel, tail = (torch.full((6001,), i, dtype=dtype) for i in (3, 0, 1))
+    heads, rels, tails = DistMult(4, 1, D).random_sample(head, rel, tail)
+    assert heads.dtype == tails.dtype == dtype and rels.equal(rel) and (head == 3).all()
+    assert heads[3000:].equal(head[3000:]) and tails[:3000].equal(tail[:3000])
+    for drawn, positive in (heads[:3000], 3), (tails[3000:], 1):
+        counts = drawn.bincount(minlength=4).tolist()
+        assert counts.pop(positive) == 0 and counts == pytest.approx([1000] * 3, rel=0.1)
+
+
+@pytest.mark.parametrize("size", [0, 1, 4])
+def test_a_single_entity_has_no_negative(size):
+    ids = torch.zeros(size, dtype=torch.long)
+    assert_close(DistMult(1, 1, D).random_sample(ids, ids, ids), (ids, ids, ids))
 
 
 def test_pygs_protocol_averages_ties():

@@ -194,6 +194,21 @@ class ScoringHead(KGEModel):
 
     # PyG's training and test protocol ########################################################
 
+    @torch.no_grad()
+    def random_sample(
+        self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The triples with another head in the first half, and another tail in the second.
+
+        The new entity is uniform over all others. With one entity, the triples stay as they are.
+        """
+        half, count = head_index.numel() // 2, self.num_nodes
+        shift = torch.randint(1, max(2, count), head_index.size(), device=head_index.device)
+        head, tail = head_index.clone(), tail_index.clone()
+        head[:half] = (head[:half] + shift[:half]) % count
+        tail[half:] = (tail[half:] + shift[half:]) % count
+        return head, rel_type, tail
+
     def loss(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         """The loss against one unfiltered negative for each triple, as in PyG."""
         pos = self(head_index, rel_type, tail_index)

@@ -106,7 +106,7 @@ class ClassifierRun(BaseRun):
             raise ValueError("A classifier has no relation vectors")
         ids = torch.arange(self.graph.num_nodes)
         names = self.vocabulary.describe("entity", ids)
-        write_embeddings(Path(path).expanduser(), names, self._logits(ids).numpy(), overwrite)
+        write_embeddings(path, names, self._logits(ids).numpy(), overwrite)
 
     def _ids(self, split: str) -> Tensor:
         return torch.tensor([entity for entity, _ in self.examples[split]], dtype=torch.long)

@@ -1,6 +1,7 @@
 """Writes files whole or not at all."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+SIGNED_VALUE = re.compile(r"[+-]+|[+-][0-9.,]+([eE][+-]?[0-9]+)?%?")
+"""A number, or signs alone: a spreadsheet has nothing to compute in these."""
 
 
 def partial_path(path: Path) -> Path:
@@ -36,11 +40,14 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
 
 
-def check_output(path: Path, suffixes: tuple[str, ...], overwrite: bool) -> None:
+def output_path(given: str | Path, suffixes: tuple[str, ...], overwrite: bool) -> Path:
+    """The path to write to, with ``~`` expanded, if it has a known suffix and is free."""
+    path = Path(os.path.expanduser(given))
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"Expected a file name that ends in {', '.join(suffixes)} (got {path})")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists. Choose another name, or pass --overwrite")
+    return path
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
@@ -51,10 +58,13 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
         elif path.suffix.lower() == ".tsv":
             frame.to_csv(partial, sep="\t", index=False)
         else:
-            frame.apply(_as_text).to_csv(partial, index=False)
+            texts = frame.select_dtypes(exclude=["number", "bool"]).map(_as_text)
+            frame.assign(**{name: texts[name] for name in texts.columns}).to_csv(
+                partial, index=False
+            )
 
 
-def _as_text(column: pd.Series) -> pd.Series:
-    if not pd.api.types.is_string_dtype(column):
-        return column
-    return column.str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+def _as_text(cell: object) -> object:
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS):
+        return cell if SIGNED_VALUE.fullmatch(cell) else f"'{cell}"
+    return cell

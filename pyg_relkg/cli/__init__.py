@@ -1,5 +1,6 @@
 """The ``relkg`` command. Nothing here imports torch before the arguments are known to be right."""
 
+import io
 import os
 import sys
 import warnings
@@ -17,6 +18,9 @@ def is_first_process() -> bool:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack a name's characters.
+            stream.reconfigure(errors="backslashreplace")
     options = vars(parser().parse_args(argv))
     # Large tensors then sit on huge pages, which saves a fault for every 4 KiB of each.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -11,7 +11,7 @@ from pyg_relkg.classifier_run import ClassifierRun
 from pyg_relkg.cli import is_first_process
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
 from pyg_relkg.distributed import World
-from pyg_relkg.files import TABLE_SUFFIXES, check_output, write_table
+from pyg_relkg.files import TABLE_SUFFIXES, output_path, write_table
 from pyg_relkg.jobs import BaseRun
 from pyg_relkg.text import say
 
@@ -72,9 +72,9 @@ def evaluate(
     if isinstance(opened, ClassifierRun) and (by or raw or ranks):
         raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
     if ranks is not None:
-        world.lead(lambda: check_output(Path(ranks), TABLE_SUFFIXES, overwrite))
+        path = world.lead(lambda: output_path(ranks, TABLE_SUFFIXES, overwrite))
         table = opened.ranks(split, not raw)
-        world.lead(lambda: write_table(table, Path(ranks)))
+        world.lead(lambda: write_table(table, path))
     if by is not None:
         table = opened.evaluate_by(by, split, hits, not raw).reset_index()
         return world.lead(lambda: show_table(table, as_json))
@@ -96,8 +96,7 @@ def predict(
     as_json: bool = False,
     **query: str,
 ) -> None:
-    if out is not None:
-        check_output(Path(out), TABLE_SUFFIXES, overwrite)
+    path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
     opened = api.load(run, device)
     if isinstance(opened, ClassifierRun):
         if query or queries:
@@ -109,10 +108,10 @@ def predict(
         answers = opened.predict_many(queries, k, not include_known, encoding)
     else:
         answers = opened.predict(k=k, exclude_known=not include_known, **query)
-    if out is None:
+    if path is None:
         return show_table(answers, as_json)
-    write_table(answers, Path(out))
-    return say(f"Wrote {len(answers):,} rows to {out}")
+    write_table(answers, path)
+    return say(f"Wrote {len(answers):,} rows to {path}")
 
 
 def inspect(data: str, as_json: bool = False, **options: Any) -> None:

@@ -1,6 +1,7 @@
 """Results on stdout, for people or as JSON."""
 
 import json
+import sys
 from typing import Any
 
 import pandas as pd
@@ -17,7 +18,9 @@ def _text(value: object) -> str:
         return "; ".join(f"{_text(key)}: {_text(entry)}" for key, entry in value.items())
     if isinstance(value, float):
         return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
-    return printable(f"{value:,}" if type(value) is int else str(value))
+    text = printable(f"{value:,}" if type(value) is int else str(value))
+    encoding = sys.stdout.encoding or "utf-8"  # Escaped here, so that columns stay aligned.
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def show_metrics(values: dict[str, Any], as_json: bool) -> None:

@@ -13,8 +13,10 @@ import torch
 from pyg_relkg.config import Settings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.distributed import ALONE, World
+from pyg_relkg.manifest import digest
 from pyg_relkg.presets import read_config
-from pyg_relkg.storage import RunFolder, digest, graph_files
+from pyg_relkg.run_writer import RunWriter
+from pyg_relkg.storage import RunFolder, graph_files
 from pyg_relkg.text import say
 from pyg_relkg.training import Record, Trainer, Weights, best_record
 
@@ -75,16 +77,14 @@ class BaseRun(ABC):
 
     def save(self, out: str | Path, overwrite: bool = False) -> None:
         """Writes the run into a folder that :func:`pyg_relkg.load` opens."""
-        folder = RunFolder(out)
-        folder.check_free(False, overwrite)
+        folder = RunWriter(out, resume=False, overwrite=overwrite)
+        folder.check_free()
         with folder.locked():
-            folder.check_free(False, overwrite)
-            folder.begin(self.task, asdict(self.settings), self.data_files(), keep=False)
+            folder.begin(self.task, asdict(self.settings), self.data_files())
             self.finish(folder)
 
-    def finish(self, folder: RunFolder) -> None:
-        self.write_extras(folder.path)
-        folder.finish(self.model.state_dict(), self.history, self.metrics)
+    def finish(self, folder: RunWriter) -> None:
+        folder.finish(self.model.state_dict(), self.history, self.metrics, self.write_extras)
         self.path = folder.path
 
 
@@ -104,12 +104,14 @@ class Job:
     def __post_init__(self) -> None:
         leads = self.world.rank == 0
         self.verbose = self.verbose and leads
-        self.folder = RunFolder(self.out) if self.out is not None and leads else None
+        self.folder: RunWriter | None = None
+        if self.out is not None and leads:
+            self.folder = RunWriter(self.out, self.resume, self.overwrite)
         self.world.lead(self._check_folder)
 
     def _check_folder(self) -> None:
         if self.folder is not None:
-            self.folder.check_free(self.resume, self.overwrite)
+            self.folder.check_free()
         elif self.resume:
             raise ValueError("--resume needs the run's folder as --out")
 
@@ -188,17 +190,16 @@ class Job:
         if (folder := self.folder) is None:
             return True
         files = run.data_files()
-        if self._is_finished(folder, run, files):  # Needs no lock, nor leave to write.
+        # A finished run with nothing left to move needs no lock, nor leave to write.
+        if not folder.staging.exists() and self._is_finished(folder, run, files):
             return False
         held.enter_context(folder.locked())
-        folder.check_free(self.resume, self.overwrite)
         if self._is_finished(folder, run, files):
             return False
-        keep = self.resume and folder.exists()
-        if keep and (state := folder.checkpoint()) is not None:
+        if self.resume and (state := folder.checkpoint()) is not None:
             trainer.restore(state)
             self.say(f"Resuming after epoch {len(state.history)}")
-        folder.begin(run.task, asdict(run.settings), files, keep)
+        folder.begin(run.task, asdict(run.settings), files)
         folder.write_log(trainer.history)
         return True
 
@@ -223,7 +224,7 @@ def _best_epoch(run: BaseRun) -> int:
     return best_record(run.history, run.monitor)["epoch"]
 
 
-def _recorder(folder: RunFolder, trainer: Trainer) -> Callable[[Record], None]:
+def _recorder(folder: RunWriter, trainer: Trainer) -> Callable[[Record], None]:
     due = 0.0
 
     def record_epoch(record: Record) -> None:

@@ -17,8 +17,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import filelock
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -26,13 +24,23 @@ from torch_geometric.data import HeteroData
 
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
 from pyg_relkg.datasets.base import SplitDataset, data_home, download
+from pyg_relkg.datasets.pickles import load_arrays
 from pyg_relkg.evaluation import SIDES, Ranker
+from pyg_relkg.locks import locked
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.text import clean
 from pyg_relkg.triples import Triples
 
 PARTS = dict(zip(SPLITS, ("train", "valid", "test"), strict=True))
-UNREADABLE = (RuntimeError, EOFError, KeyError, IndexError, TypeError, ValueError, zlib.error)
+UNREADABLE = (
+    RuntimeError,
+    EOFError,
+    LookupError,
+    AttributeError,
+    TypeError,
+    ValueError,
+    zlib.error,
+)
 
 
 class OGBDataset(SplitDataset):
@@ -80,10 +88,11 @@ class OGBDataset(SplitDataset):
 
     def _read(self, folder: Path, splits: Path) -> KnowledgeGraph:
         graph = KnowledgeGraph(self._entities(folder), [], Triples.cat([]), benchmark=self.name)
-        whole = _load(splits / "split_dict.pt") if (splits / "split_dict.pt").is_file() else None
+        joined = splits / "split_dict.pt"
+        whole = load_arrays(joined) if joined.is_file() else None
         found, negatives = {}, {}
         for split, part in PARTS.items():
-            arrays = whole.pop(part) if whole else _load(splits / f"{part}.pt")
+            arrays = whole.pop(part) if whole else load_arrays(splits / f"{part}.pt")
             head, tail = (_ids(graph, arrays, end, end) for end in ("head", "tail"))
             found[split] = Triples(
                 head.long(), torch.as_tensor(arrays["relation"]).long(), tail.long()
@@ -168,8 +177,9 @@ def _has_files(folder: Path) -> bool:
 
 def _fetch(name: str, about: dict[str, str], folder: Path) -> None:
     archive = folder.with_name(f"{about['download_name']}.zip")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_name(f".{folder.name}.lock")):  # Ranks start together.
+    with locked(
+        folder, folder.with_name(f".{folder.name}.lock"), wait=True
+    ):  # Ranks start together.
         if _has_files(folder):
             return
         if not archive.is_file():
@@ -184,17 +194,9 @@ def _fetch(name: str, about: dict[str, str], folder: Path) -> None:
                     f"{archive} is damaged or is not {name} ({error}). Move it away to download "
                     "it again"
                 ) from None
-
-
-def _load(path: Path) -> dict[str, Any]:
-    """Safe loading, with NumPy's arrays allowed for this one call."""
-    makers: list[Any] = [np.empty(0).__reduce__()[0], np.int64(0).__reduce__()[0]]
-    modules = "numpy.core.multiarray", "numpy._core.multiarray"  # Before NumPy 2, and since.
-    allowed: list[Any] = [(maker, f"{m}.{maker.__name__}") for maker in makers for m in modules]
-    allowed += [np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "bhilqBHILQUO"}]
-    already = torch.serialization.get_safe_globals()  # The block's end would take these away.
-    with torch.serialization.safe_globals([each for each in allowed if each not in already]):
-        return torch.load(path, "cpu", weights_only=True)
+            except OSError:
+                if not _has_files(folder):  # Without locks, another rank may have been faster.
+                    raise
 
 
 def _ids(graph: KnowledgeGraph, arrays: dict[str, Any], key: str, end: str) -> Tensor:

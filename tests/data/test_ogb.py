@@ -1,10 +1,13 @@
 """Small graphs in the layout of the real files, which ogb's own loader opens."""
 
+import errno
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
+import tarfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
@@ -16,6 +19,9 @@ import torch
 
 import pyg_relkg as relkg
 from pyg_relkg.datasets import OGBLBioKG, OGBLWikiKG2, ogb
+from pyg_relkg.datasets.pickles import load_arrays
+
+from ..test_runs import break_locks
 
 CLASSES = {"ogbl-biokg": OGBLBioKG, "ogbl-wikikg2": OGBLWikiKG2}
 COUNTS = {"drug": 30, "disease": 20, "protein": 25}
@@ -184,6 +190,62 @@ def test_a_held_out_triple_does_not_train(made):
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("zipped", [False, True])
+def test_every_pickle_protocol_opens_and_runs_no_code(
+    protocol, zipped, made, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    saving = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    expected = OGBLBioKG(write("ogbl-biokg", tmp_path / "plain")).graph
+    graph = OGBLBioKG(made("ogbl-biokg", **saving)).graph
+    assert graph.facts.stack().equal(expected.facts.stack())
+    assert graph.negatives["test"].equal(expected.negatives["test"])
+
+    grid = np.arange(12).reshape(3, 4)
+    values = [
+        grid.T,
+        grid[:, ::2],
+        grid[:0],
+        torch.tensor(grid),
+        np.int32(7),
+        np.array(["a"]),
+        np.array(["a"], object),
+    ]
+    torch.save(values, "values.pt", **saving)
+    assert [each.tolist() for each in load_arrays("values.pt")] == [v.tolist() for v in values]
+    for trap in Trap(), np.array([Trap()]):
+        torch.save({"relation": grid, "head": trap}, "trap.pt", **saving)
+        with pytest.raises(pickle.UnpicklingError):
+            load_arrays("trap.pt")
+    assert not os.path.exists("sprung")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_formats_that_bypass_the_unpickler_are_refused(tmp_path):
+    torch.jit.trace(torch.nn.Identity(), torch.zeros(1)).save(tmp_path / "script.pt")
+    with tarfile.open(tmp_path / "old.pt", "w") as archive:
+        archive.add(tmp_path / "script.pt", "storages")
+    for name in "script.pt", "old.pt":
+        with pytest.raises(RuntimeError, match="weights_only"):
+            load_arrays(tmp_path / name)
+
+
+@pytest.mark.parametrize("overtaken", [False, True])
+def test_an_archive_is_unpacked_without_locks(overtaken, tmp_path, monkeypatch):
+    source, root = write("ogbl-wikikg2", tmp_path / "site/wikikg-v2"), tmp_path / "ogbl_wikikg2"
+
+    def download(*_):
+        shutil.make_archive(tmp_path / "wikikg-v2", "zip", source.parent, source.name)
+        if overtaken:  # By another rank.
+            shutil.copytree(source, root)
+
+    monkeypatch.setattr(ogb, "download", download)
+    break_locks(monkeypatch, errno.ENOLCK)
+    with pytest.warns(UserWarning, match="has no locks"):
+        assert OGBLWikiKG2(root).graph.num_nodes == 75
 
 
 @pytest.mark.parametrize("damage", ["release", "missing", "cut", "code", "range"])

@@ -48,7 +48,8 @@ def describe(graph: KnowledgeGraph) -> dict[str, Any]:
             "1-to-N": table["category"] != "1-1",
         }
     )
-    table["patterns"] = [list(compress(follows, row)) for row in follows.to_numpy(bool)]
+    kinds = follows.columns.tolist()
+    table["patterns"] = [list(compress(kinds, row)) for row in follows.to_numpy(bool)]
     patterns = {p: float(table["triples"][follows[p]].sum() / len(facts)) for p in follows}
     misses = {head: [p for p in cannot if patterns[p] >= COMMON] for head, cannot in CANNOT.items()}
 

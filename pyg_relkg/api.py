@@ -7,13 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
 import torch
 
 from pyg_relkg.build import Factory, link_model, pick_device
 from pyg_relkg.classifier_run import ClassifierRun, Examples, split_examples
 from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings, Settings
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.data.queries import Table, read_labels
+from pyg_relkg.data.io.columns import Columns
+from pyg_relkg.data.io.formats import Table
+from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.distributed import ALONE, World
 from pyg_relkg.inspection import describe
 from pyg_relkg.jobs import Job
@@ -24,11 +27,11 @@ from pyg_relkg.presets import resolve, resolve_classifier, with_sampling
 from pyg_relkg.resuming import saved_graph
 from pyg_relkg.split_notes import split_notes
 from pyg_relkg.storage import RunFolder
-from pyg_relkg.text import note_lookalikes
+from pyg_relkg.text import note_lookalikes, say
 from pyg_relkg.training import seeded
 from pyg_relkg.vocabulary import Vocabulary
 
-READ_OPTIONS = ("columns", "header", "sep", "encoding")
+READ_OPTIONS = ("columns", "header", "sep", "encoding", "sheet")
 S = TypeVar("S", bound=Settings)
 
 
@@ -39,6 +42,7 @@ def train(
     *,
     config: str | Path | None = None,
     names: Table | dict[str, str] | None = None,
+    name_columns: Columns | None = None,
     resume: bool = False,
     overwrite: bool = False,
     verbose: bool = True,
@@ -55,6 +59,7 @@ def train(
         out: The run folder. Without one, the run stays in memory.
         config: A TOML file of settings, or ``"textbook"`` for the R-GCN paper's recipe.
         names: A table of id and label, to make answers readable.
+        name_columns: Its entity and label columns, if their names do not tell.
         resume: Go on with the run in ``out``, or start it if it is missing.
         overwrite: Replace the run in ``out``.
         verbose: Whether to report choices and progress on stderr.
@@ -67,7 +72,7 @@ def train(
     options["model"] = CUSTOM if factory else model
     given = job.given(LinkRun.task, LinkSettings, config, options)
     device = pick_device(given.get("device", "auto"), job.world)
-    whole = _named(open_graph(data, **reading), names, reading)
+    whole = _named(open_graph(data, **reading), names, name_columns, reading)
     given = split_ratios(whole, given) | given
     graph = saved_graph(job, whole) or with_splits(whole, given)
     sizes = graph.num_nodes, graph.num_relations, len(graph.train)
@@ -80,6 +85,8 @@ def train(
     with seeded(settings.seed, 0, device):
         run = LinkRun(graph, settings, link_model(settings, graph, factory).to(device))
 
+    if whole.origin:
+        job.say(whole.origin)
     job.say(
         f"{graph.num_nodes:,} entities, {graph.num_relations:,} relations; {len(graph.train):,} "
         f"training, {len(graph.val):,} validation and {len(graph.test):,} test triples"
@@ -106,8 +113,10 @@ def classify(
     test: Table | dict[str, str] | None = None,
     out: str | Path | None = None,
     *,
+    label_columns: Columns | None = None,
     config: str | Path | None = None,
     names: Table | dict[str, str] | None = None,
+    name_columns: Columns | None = None,
     resume: bool = False,
     overwrite: bool = False,
     verbose: bool = True,
@@ -120,6 +129,7 @@ def classify(
         data: The graph, as for :func:`train`. The triples of all its splits are used.
         labels: A table of entity and label.
         test: Labels to test on. (default: a share of each class in ``labels``)
+        label_columns: The entity and label columns of both tables, if their names do not tell.
 
     See :func:`train` for the other arguments.
     """
@@ -127,14 +137,22 @@ def classify(
     reading = _reading(options)
     given = job.given(ClassifierRun.task, ClassifySettings, config, options)
     device = pick_device(given.get("device", "auto"), job.world)
-    graph = _named(open_graph(data, **reading), names, reading)
+    graph = _named(open_graph(data, **reading), names, name_columns, reading)
     settings = resolve_classifier(given, graph.num_relations)
-    examples = _examples(graph, labels, test, settings, reading.get("encoding", "utf-8"))
+    encoding = reading.get("encoding", "utf-8")
+    tables = [
+        read_labels(t, graph.names, encoding, True, label_columns)
+        for t in (labels, test)
+        if t is not None
+    ]
+    examples = _examples(graph, [table.frame for table in tables], settings)
     sampled = resolve_classifier(with_sampling(given, "classify"), graph.num_relations)
     need_of = partial(classifier_need, graph=graph, examples=examples["train"])
     settings = _fitting(settings, sampled, need_of, device, job)
     with seeded(settings.seed, 0, device):
         run = ClassifierRun(graph, settings, examples, device)
+    for line in filter(None, [graph.origin, *(table.origin for table in tables)]):
+        job.say(line)
     job.say(
         f"Training R-GCN on {_place(device, job)}: {len(run.classes)} classes, "
         f"{len(examples['train']):,} training and {len(examples['test']):,} test labels, "
@@ -164,9 +182,12 @@ def load(path: str | Path, device: str = "cpu", model: Factory | None = None) ->
     return run
 
 
-def inspect(data: Any, **options: Any) -> dict[str, Any]:
+def inspect(data: Any, verbose: bool = True, **options: Any) -> dict[str, Any]:
     """Counts, degrees, relation patterns, give-aways in the test set, and heads that suit."""
-    return describe(open_graph(data, **options))
+    graph = open_graph(data, **options)
+    if verbose and graph.origin:
+        say(graph.origin)
+    return describe(graph)
 
 
 def _fitting(
@@ -201,38 +222,48 @@ def _reading(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in taken.items() if value is not None}
 
 
-def _named(graph: KnowledgeGraph, names: Any, reading: dict[str, Any]) -> KnowledgeGraph:
+def _named(
+    graph: KnowledgeGraph, names: Any, columns: Columns | None, reading: dict[str, Any]
+) -> KnowledgeGraph:
     note_lookalikes("relations", graph.relations)
     for entities in graph.entities.values():
         note_lookalikes("entities", entities)
     if names is None:
         return graph
-    table = read_labels(names, graph.names, reading.get("encoding", "utf-8"), classes=False)
-    return replace(graph, labels=Vocabulary(graph).labels_by_id(table))
+    table = read_labels(names, graph.names, reading.get("encoding", "utf-8"), False, columns)
+    origin = ". ".join(filter(None, [graph.origin, table.origin]))
+    return replace(graph, labels=Vocabulary(graph).labels_by_id(table.frame), origin=origin)
 
 
 def _examples(
-    graph: KnowledgeGraph, labels: Any, test: Any, settings: ClassifySettings, encoding: str
+    graph: KnowledgeGraph, tables: list[pd.DataFrame], settings: ClassifySettings
 ) -> Examples:
     vocabulary = Vocabulary(graph)
-
-    def read(source: Any) -> list[tuple[int, str]]:
-        rows = read_labels(source, graph.names, encoding).to_dict("records")
-        return sorted((vocabulary.entity(r["entity"], r.get("type")), r["label"]) for r in rows)
-
-    train, held = read(labels), [] if test is None else read(test)
+    splits: Examples = {"train": [], "val": [], "test": []}
+    for table, split in zip(tables, ["train", "test"], strict=False):
+        for row in table.to_dict("records"):
+            entity = vocabulary.entity(row["entity"], row.get("type"))
+            splits[row.get("split", split) if split == "train" else split].append(
+                (entity, row["label"])
+            )
+    train, val, held = map(sorted, splits.values())
     if both := sorted(dict(train).keys() & dict(held).keys()):
         raise ValueError(
             f"Expected different entities in the training and the test labels (got {len(both):,} "
             f"in both, such as {graph.names[both[0]]!r})"
         )
     if len({label for _, label in train}) < 2:
-        raise ValueError(f"Expected at least two classes (got only {train[0][1]!r})")
+        raise ValueError(
+            f"Expected at least two classes (got {sorted({label for _, label in train})})"
+        )
     note_lookalikes("classes", sorted({label for _, label in train + held}))
     if unseen := sorted({label for _, label in held} - {label for _, label in train}):
         warnings.warn(f"No training label is {unseen[:5]}: those tests must fail", stacklevel=3)
     if settings.all_facts:
-        return {"train": sorted(train + held), "test": []}
-    if held:
-        return {"train": train, "test": held}
-    return split_examples(train, settings.test_ratio, settings.seed)
+        return {"train": sorted(train + val + held), "test": []}
+    examples = (
+        {"train": train, "test": held}
+        if held
+        else split_examples(train, settings.test_ratio, settings.seed)
+    )
+    return examples | ({"val": val} if val else {})

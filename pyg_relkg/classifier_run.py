@@ -89,7 +89,7 @@ class ClassifierRun(BaseRun):
 
         In a typed graph, the default and a name that types share cover the types that have labels.
         """
-        labelled = torch.cat([self._ids("train"), self._ids("test")])
+        labelled = torch.cat([self._ids(split) for split in self.examples])
         wanted = torch.isin(self.graph.node_type, self.graph.node_type[labelled])
         if entities is None:
             ids = wanted.index_fill(0, labelled, False).nonzero().view(-1)
@@ -153,7 +153,9 @@ class ClassifierRun(BaseRun):
         return Trainer(self.model, optimizer, objective, schedule, None, self.monitor, self.world)
 
     def measure(self) -> dict[str, Any]:
-        return {"test": self.evaluate()} if self.examples["test"] else {}
+        return {
+            split: self.evaluate(split) for split in ("val", "test") if self.examples.get(split)
+        }
 
     def data_files(self) -> dict[str, bytes]:
         return graph_files(self.graph, {"examples": self.examples})

@@ -24,11 +24,11 @@ from pyg_relkg.data.io.queries import read_queries
 from pyg_relkg.evaluation import Scorer, metrics, metrics_by
 from pyg_relkg.export import write_embeddings
 from pyg_relkg.held_out import HeldOut
+from pyg_relkg.hiding import hiding_groups
 from pyg_relkg.jobs import BaseRun
 from pyg_relkg.nn import LinkPredictor
 from pyg_relkg.objectives import LinkLoss, LinkObjective
 from pyg_relkg.patterns import categories
-from pyg_relkg.preparation import hiding_groups
 from pyg_relkg.storage import REPORT
 from pyg_relkg.training import Schedule, Trainer
 from pyg_relkg.triples import Triples
@@ -186,7 +186,7 @@ class LinkRun(BaseRun):
         else:
             names = self.vocabulary.describe("entity", torch.arange(self.graph.num_nodes))
             vectors = self.embeddings()
-        write_embeddings(Path(path).expanduser(), names, vectors.numpy(), overwrite)
+        write_embeddings(path, names, vectors.numpy(), overwrite)
 
     # Training ################################################################################
 

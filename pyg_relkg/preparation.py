@@ -10,11 +10,11 @@ from torch_geometric.data import Dataset
 
 from pyg_relkg.config import LinkSettings
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.data.read import files_of_split, read_graph
+from pyg_relkg.data.io.folders import has_splits
+from pyg_relkg.data.read import read_graph
 from pyg_relkg.datasets import WN18RR, Family, FB15k237, OGBLBioKG, OGBLWikiKG2
 from pyg_relkg.datasets.base import SplitDataset
 from pyg_relkg.hashing import NameHashes
-from pyg_relkg.hiding import hiding_groups as hiding_groups
 from pyg_relkg.splitting import SUPERVISION, TEST, VAL, Shares, split_triples
 from pyg_relkg.text import unknown
 from pyg_relkg.triples import Triples
@@ -31,7 +31,7 @@ def open_graph(data: Any, **options: Any) -> KnowledgeGraph:
     """A user's own file or folder of splits goes before a data set of the same name."""
     if isinstance(data, str | os.PathLike):
         path, name = Path(data).expanduser(), str(data).lower().replace("fb15k237", "fb15k-237")
-        is_own = path.is_file() or (path.is_dir() and files_of_split(path, "train"))
+        is_own = path.is_file() or (path.is_dir() and has_splits(path))
         layouts = [cls for cls in OGB.values() if (path / "mapping" / cls.relation_file).is_file()]
         if layouts and (path / "split").is_dir() and not is_own:
             data = layouts[0](path)

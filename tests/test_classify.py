@@ -86,7 +86,7 @@ def test_label_files(text, tmp_path):
         ("pp1,a\np2,b\np3,a\n", "line 1: Unknown entity 'pp1'"),
         ("p1,a\np2,b\np1,b\n", "line 3: 'p1' has another label"),
         ("p1,a\np2,\n", "line 2: the label is missing"),
-        ("p1,1,a\np2,2,b\n", "--label-columns label=2 or --label-columns label=3"),
+        ("p1,5,a\np2,2,b\n", "--label-columns label=2 or --label-columns label=3"),
         ("x,a\ny,b\n", "no column names entities"),
     ],
 )
@@ -105,3 +105,11 @@ def test_aifb(real_data):
     raw = real_data("aifb") / "raw"
     run = relkg.classify(raw / "aifb_stripped.nt.gz", raw / "trainingSet.tsv", raw / "testSet.tsv")
     assert run.evaluate()["examples"] == 36 and run.evaluate()["accuracy"] > 0.85
+
+
+def test_a_split_column_among_the_labels():
+    parts = ["train"] * 90 + ["valid"] * 12 + ["test"] * 18
+    labels = pd.DataFrame({"who": list(LABELS), "what": LABELS.values(), "split": parts})
+    run = relkg.classify(FACTS, labels, epochs=1)
+    assert len(run.examples["train"]) == 90
+    assert [run.metrics[split]["examples"] for split in ("val", "test")] == [12, 18]

@@ -90,6 +90,7 @@ def predict(
     include_known: bool = False,
     queries: str | None = None,
     encoding: str = "utf-8",
+    columns: str | None = None,
     entity: list[str] | None = None,
     out: str | None = None,
     overwrite: bool = False,
@@ -105,7 +106,7 @@ def predict(
     elif entity or (queries and query):
         raise ValueError("Expected either --queries, or two of --head, --relation and --tail")
     elif queries:
-        answers = opened.predict_many(queries, k, not include_known, encoding)
+        answers = opened.predict_many(queries, k, not include_known, encoding, columns)
     else:
         answers = opened.predict(k=k, exclude_known=not include_known, **query)
     if path is None:

@@ -59,6 +59,7 @@ def parser() -> Parser:
     sub.add_argument("-k", type=int, help="answers for each query (default: 10)")
     sub.flag("--include-known", "also offer facts that are in the data")
     sub.add_argument("--queries", metavar="FILE", help="a table of queries or whole triples")
+    sub.add_argument("--columns", help="of that table, such as head=drug,relation=link")
     sub.add_argument("--encoding", help="of that table (default: utf-8)")
     sub.add_argument("--entity", action="append", help="for a classifier: an entity to label")
     sub.add_argument("--out", metavar="FILE", help="write the answers: .csv, .tsv, .parquet")
@@ -76,6 +77,7 @@ def parser() -> Parser:
     sub.add_argument(
         "--test", metavar="LABELS", help="labels to test on (default: a share of LABELS)"
     )
+    sub.add_argument("--label-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of LABELS")
     _training_options(sub, ClassifySettings)
     return root
 
@@ -88,13 +90,17 @@ def _data_options(sub: Parser) -> None:
     sub.add_argument("data", metavar="DATA", help=what)
     group = sub.add_argument_group("reading DATA")
     group.add_argument(
-        "--columns", help="HEAD,RELATION,TAIL[,HEAD_TYPE,TAIL_TYPE], by name or by number from 1"
+        "--columns",
+        help="HEAD,RELATION,TAIL or HEAD,TAIL, by name or by number from 1; and any "
+        "ROLE=COLUMN, with the roles head, relation, tail, head_type, tail_type, head_label, "
+        "tail_label, truth, negated, split and ignore",
     )
     group.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether the first row is a header"
     )
     group.add_argument("--sep", help="the field separator (default: found from the file)")
     group.add_argument("--encoding", help="default: utf-8")
+    group.add_argument("--sheet", help="the sheet of a workbook that has several")
 
 
 def _training_options(sub: Parser, cls: type[Settings]) -> None:
@@ -104,6 +110,7 @@ def _training_options(sub: Parser, cls: type[Settings]) -> None:
     sub.add_argument(
         "--names", metavar="FILE", help="a table of id and label, for readable answers"
     )
+    sub.add_argument("--name-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of that table")
     sub.add_argument(
         "--config",
         metavar="FILE",

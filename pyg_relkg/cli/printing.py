@@ -51,6 +51,7 @@ def show_description(about: dict[str, Any], as_json: bool) -> None:
         "Entities": about["entities"],
         "Relations": about["relations"],
         "Triples": about["triples"],
+        "False triples": about["false_triples"] or None,
         "Splits": about["splits"],
         "Node types": about["node_types"] if len(about["node_types"]) > 1 else None,
         "Degree": {
@@ -74,7 +75,7 @@ def show_description(about: dict[str, Any], as_json: bool) -> None:
     }
     for title, rows in tables.items():
         if rows:
-            more = f" ({SHOWN_ROWS} of {len(rows):,}; --json has all)" * (len(rows) > SHOWN_ROWS)
+            more = f" ({SHOWN_ROWS} of {len(rows):,}; --json has more)" * (len(rows) > SHOWN_ROWS)
             print(f"\n{title}{more}")
             show_table(pd.DataFrame(rows[:SHOWN_ROWS]), as_json=False)
     return None

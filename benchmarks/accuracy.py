@@ -17,7 +17,7 @@ from common import data_folder, in_process, resident, save
 from safetensors.torch import load_file
 
 from pyg_relkg.cli import main
-from pyg_relkg.config import HEADS
+from pyg_relkg.config.models import HEADS
 
 
 def train(data, model, seed, options, out):

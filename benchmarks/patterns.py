@@ -6,7 +6,7 @@ Reverses are analytic, so that each head is exactly its formula.
 from common import save
 
 import pyg_relkg as relkg
-from pyg_relkg.config import HEADS
+from pyg_relkg.config.models import HEADS
 from pyg_relkg.datasets import Family
 
 if __name__ == "__main__":

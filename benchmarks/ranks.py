@@ -11,8 +11,8 @@ from common import save
 from scale import OPTIONS, generate, timed
 
 import pyg_relkg as relkg
-from pyg_relkg.link_run import LinkRun
-from pyg_relkg.training import Trainer
+from pyg_relkg.runs.link_run import LinkRun
+from pyg_relkg.training.trainer import Trainer
 
 
 def work(folder):

@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for count in 500_000, 5_000_000:
             write(path := Path(folder, "facts.csv"), count)
-            readers = {"ours": read_triples, "pandas": pd.read_csv, "numbered": numbered}
+            readers = {
+                "ours": partial(read_triples, verbose=False),
+                "pandas": pd.read_csv,
+                "numbered": numbered,
+            }
             save(
                 "reading",
                 f"{count:,}; pandas {pd.__version__}",

@@ -8,11 +8,10 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command does before
 import torch
 from common import save
 
-from pyg_relkg.build import link_model
-from pyg_relkg.config import HEADS
+from pyg_relkg.config.embedding import EmbeddingRecipe
+from pyg_relkg.config.models import HEADS
 from pyg_relkg.datasets import FB15k237
-from pyg_relkg.link_run import LinkRun
-from pyg_relkg.presets import resolve
+from pyg_relkg.runs.link_run import LinkRun
 
 PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::_embedding_bag_forward_only"}
 
@@ -21,7 +20,7 @@ def steps(trainer, batches):
     start = time.perf_counter()
     for batch in batches:
         trainer.optimizer.zero_grad()
-        trainer.objective.loss(batch).backward()
+        trainer.objective.loss(trainer.objective.draw(batch)).backward()
         trainer.optimizer.step()
     return (time.perf_counter() - start) / len(batches)
 
@@ -29,8 +28,8 @@ def steps(trainer, batches):
 if __name__ == "__main__":
     graph = FB15k237().graph
     for model in "rgcn-distmult", *HEADS:
-        settings = resolve({"model": model}, graph.num_nodes, graph.num_relations, len(graph.train))
-        trainer = LinkRun(graph, settings, link_model(settings, graph)).trainer()
+        settings = (recipe := EmbeddingRecipe(model, graph)).choose({})
+        trainer = LinkRun(recipe, settings, torch.device("cpu")).trainer()
         trainer.model.train()
         batches = trainer.objective.batches()
         steps(trainer, batches[:3])

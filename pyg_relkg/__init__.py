@@ -8,14 +8,33 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from pyg_relkg.api import classify, inspect, load, train
     from pyg_relkg.data import read_triples, to_relational
+    from pyg_relkg.runs.classifier_run import ClassifierRun
+    from pyg_relkg.runs.link_run import LinkRun
 
-__all__ = ["classify", "inspect", "load", "read_triples", "to_relational", "train"]
+__all__ = [
+    "ClassifierRun",
+    "LinkRun",
+    "classify",
+    "inspect",
+    "load",
+    "read_triples",
+    "to_relational",
+    "train",
+]
+_HOMES = {
+    "read_triples": "data",
+    "to_relational": "data",
+    "ClassifierRun": "runs.classifier_run",
+    "LinkRun": "runs.link_run",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `relkg --help` must not pay.
-    if name in ("read_triples", "to_relational"):
-        return getattr(import_module("pyg_relkg.data"), name)
-    if name in __all__:
-        return getattr(import_module("pyg_relkg.api"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"pyg_relkg.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,7 +13,7 @@ from torch import Tensor
 def margin_loss(
     pos: Tensor, neg: Tensor, margin: float = 1.0, mask: Tensor | None = None
 ) -> Tensor:
-    """``max(0, margin - pos + neg)``, averaged over each row's negatives."""
+    """Returns ``max(0, margin - pos + neg)``, averaged over each row's negatives."""
     return (_shares(neg, 0.0, mask) * F.relu(margin - pos.unsqueeze(1) + neg)).sum(1).mean()
 
 
@@ -24,17 +24,17 @@ def bce_loss(
     mask: Tensor | None = None,
     negative_weight: float = 1.0,
 ) -> Tensor:
-    """``-log s(pos) - log(1 - s(neg))``, a row's negatives weighted by ``softmax(a * neg)``.
+    """Returns the mean of ``-log s(pos) - log(1 - s(neg))``.
 
-    With ``adversarial`` (``a``) at 0 that is their mean. The weights carry no gradient, and add
-    up to ``negative_weight``.
+    A row's negatives are weighted by ``softmax(adversarial * neg)``, which at 0 is their mean. The
+    weights carry no gradient, and add up to ``negative_weight``.
     """
     wrong = (_shares(neg, adversarial, mask) * F.softplus(neg)).sum(1)
     return (F.softplus(-pos) + negative_weight * wrong).mean()
 
 
 def softmax_loss(pos: Tensor, neg: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The cross-entropy of picking the positive from among it and its negatives."""
+    """Returns the cross-entropy of picking the positive from among it and its negatives."""
     if mask is not None:
         neg = neg.masked_fill(~mask, -torch.inf)
     return -torch.cat([pos.unsqueeze(1), neg], dim=1).log_softmax(1)[:, 0].mean()
@@ -54,9 +54,9 @@ def shared_softmax_loss(
     log_weight: Tensor,
     allowed: Tensor | None = None,
     euclidean: bool = False,
-    rival: tuple[Tensor, Tensor] | None = None,
+    own_negative: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    """The mean cross-entropy of ``answers`` under the scores ``query @ candidates.T``.
+    """Returns the mean cross-entropy of ``answers`` under the scores ``query @ candidates.T``.
 
     Args:
         query: ``[queries, d]``, or the scores themselves if ``candidates`` is ``None``.
@@ -66,13 +66,16 @@ def shared_softmax_loss(
         allowed: ``[queries, C]``. Which candidates compete.
         euclidean: Whether the products are squared distances, as from a head's ``factors``.
             The score is then minus their root.
-        rival: A rival of weight 1 for each row: its column, and its score for a column of -1.
+        own_negative: One more negative for each query, which counts once. It is given as its
+            column, or -1 if it is no candidate, and as its score for the latter case.
     """
-    if rival is None:
-        rival = answers[0].new_full((len(query),), -1), query.new_full((len(query),), -torch.inf)
-    column, extra = rival[0], rival[1].masked_fill(rival[0] >= 0, -torch.inf)
+    if own_negative is None:
+        size = (len(query),)
+        own_negative = answers[0].new_full(size, -1), query.new_full(size, -torch.inf)
+    own_column, own_score = own_negative
+    outside_score = own_score.masked_fill(own_column >= 0, -torch.inf)
     return _SharedSoftmax.apply(
-        query, candidates, extra, column, *answers, log_weight, allowed, euclidean
+        query, candidates, outside_score, own_column, *answers, log_weight, allowed, euclidean
     )
 
 
@@ -82,49 +85,62 @@ class _SharedSoftmax(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        query: Tensor,
-        candidates: Tensor | None,
-        extra: Tensor,
-        rival: Tensor,
-        row: Tensor,
-        column: Tensor,
-        log_weight: Tensor,
-        allowed: Tensor | None,
+        query: Tensor,  # [queries, d]
+        candidates: Tensor | None,  # [C, d]
+        outside_score: Tensor,  # [queries]: an own negative that is no candidate, or -inf
+        own_column: Tensor,  # [queries]: an own negative that is a candidate, or -1
+        row: Tensor,  # [answers]
+        column: Tensor,  # [answers]
+        log_weight: Tensor,  # [C]
+        allowed: Tensor | None,  # [queries, C]
         euclidean: bool,
     ) -> Tensor:
+        # The scores, [queries, C].
         logits = query.clone() if candidates is None else query @ candidates.T
         if euclidean:  # Below this floor, a squared distance is rounding error.
             slope = logits.clamp_(min=1e-4).rsqrt().neg_()
             logits.mul_(slope)
-        own = logits[row, column]
+        answer_score = logits[row, column]
+
+        # A drawn candidate stands for many entities. Answers and own negatives count once.
         logits += log_weight
-        undo = -log_weight[rival].to(logits.dtype) * (rival >= 0)
-        logits.scatter_add_(1, rival.clamp(min=0).unsqueeze(1), undo.unsqueeze(1))
+        undo = -log_weight[own_column].to(logits.dtype) * (own_column >= 0)
+        logits.scatter_add_(1, own_column.clamp(min=0).unsqueeze(1), undo.unsqueeze(1))
         if allowed is not None:
             logits.masked_fill_(~allowed, -torch.inf)
-        logits[row, column] = own
+        logits[row, column] = answer_score
+
+        # The softmax gives the log of each row's sum too, without a second pass of `exp`.
         grad = logits.softmax(1)
         log_shared = logits.amax(1) - grad.amax(1).log()
-        log_total, repeats = log_shared.logaddexp(extra), row.bincount(minlength=len(grad))
-        grad *= (repeats * (log_shared - log_total).exp()).unsqueeze(1)
-        grad.index_put_((row, column), grad.new_tensor(-1), accumulate=True)
+        log_total = log_shared.logaddexp(outside_score)
+        loss = (log_total[row] - answer_score).mean()
+
+        # Each answer of a query adds the query's probabilities, less 1 at its own cell.
+        num_answers = torch.zeros_like(own_column).index_add_(0, row, torch.ones_like(row))
+        grad *= (num_answers * (log_shared - log_total).exp()).unsqueeze(1)
+        grad.index_put_((row, column), grad.new_full((), -1), accumulate=True)
+        grad_outside = num_answers * (outside_score - log_total).exp()
         if euclidean:
             grad *= slope
+        factors = (grad, None) if candidates is None else (grad @ candidates, grad.T @ query)
+        ctx.save_for_backward(*factors, grad_outside)
         scale = (0.5 if euclidean else 1.0) / row.numel()  # The root's derivative halves.
         ctx.scales = scale, scale, 1 / row.numel()
-        factors = (grad, None) if candidates is None else (grad @ candidates, grad.T @ query)
-        ctx.save_for_backward(*factors, repeats * (extra - log_total).exp())
-        return (log_total[row] - own).mean()
+        return loss
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        found = zip(ctx.saved_tensors, ctx.scales, strict=True)
-        return *(None if g is None else g * (grad * scale) for g, scale in found), *[None] * 6
+        grads = [
+            None if saved is None else saved * (grad * scale)
+            for saved, scale in zip(ctx.saved_tensors, ctx.scales, strict=True)
+        ]
+        return *grads, *[None] * 6
 
 
 def power_penalty(x: Tensor, p: int, is_complex: bool = False) -> Tensor:
-    """``sum_i |x_i|^p`` for each row: the L2 penalty for ``p=2``, N3 for ``p=3``.
+    """Returns ``sum_i |x_i|^p`` for each row: the L2 penalty for ``p=2``, N3 for ``p=3``.
 
     A complex row holds its real parts, then its imaginary parts.
     """

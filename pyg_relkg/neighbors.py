@@ -1,6 +1,8 @@
-"""Neighbourhoods for mini-batches, and exact passes over a whole graph in chunks."""
+"""The graph that a model sees, its subgraphs for mini-batches, and exact passes in chunks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -18,7 +20,31 @@ Layer = Callable[[Tensor, Tensor | slice, Triples, Tensor | None], Tensor]
 of ``x``, and its tail is a position among the targets."""
 
 
-class Neighborhood(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class MessageGraph:
+    """The graph that a model may look at.
+
+    Args:
+        triples: The facts, without their reverses.
+        num_nodes: The number of entities.
+        num_relations: The number of relations, without reverses.
+        node_type: ``[entities]``, if there are several types.
+        features: Each type's ``[entities, channels]`` matrix, by the id of its first entity.
+    """
+
+    triples: Triples
+    num_nodes: int
+    num_relations: int
+    node_type: Tensor | None = None
+    features: Mapping[int, Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def sampler(self) -> "NeighborSampler":
+        """The graph's sampler, which is built once."""
+        return NeighborSampler(self.triples, self.num_nodes, self.num_relations)
+
+
+class Subgraph(NamedTuple):
     """All that some layers need to compute the first of ``nodes``."""
 
     nodes: Tensor
@@ -30,6 +56,7 @@ class Neighborhood(NamedTuple):
     """Each layer's ``edge_weight``, which makes up for the relations left out at hubs."""
 
     def apply(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
+        """Returns the output of ``layers`` for the nodes that the subgraph was drawn for."""
         if len(layers) != len(self.edges) or len(x) != len(self.nodes):
             raise ValueError(
                 f"Expected {len(self.edges)} layers, one for each hop, and {len(self.nodes)} rows "
@@ -59,8 +86,8 @@ class NeighborSampler:
 
     def __call__(
         self, nodes: Tensor, num_neighbors: Sequence[int], hidden: Triples | None = None
-    ) -> Neighborhood:
-        """Walks back from ``nodes``.
+    ) -> Subgraph:
+        """Returns the subgraph that is reached by walking back from ``nodes``.
 
         Args:
             nodes: The distinct entities to compute.
@@ -91,7 +118,7 @@ class NeighborSampler:
             sizes.append(len(nodes))
             layers.append(Triples(position[place], rel, target))
             weights.append(weight)
-        return Neighborhood(nodes, sizes[::-1], layers[::-1], weights[::-1])
+        return Subgraph(nodes, sizes[::-1], layers[::-1], weights[::-1])
 
     @torch.no_grad()
     def apply(
@@ -101,7 +128,7 @@ class NeighborSampler:
         nodes: Tensor | None = None,
         chunk_edges: int | None = None,
     ) -> Tensor:
-        """The exact output for ``nodes``, or for all: a layer at a time, in chunks."""
+        """Returns the exact output for ``nodes``, or for all: a layer at a time, in chunks."""
         if len(x) != self.num_nodes:
             raise ValueError(f"Expected {self.num_nodes} rows of 'x', one a node (got {len(x)})")
         size = chunk_edges or CHUNK_EDGES

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.optim.adagrad import adagrad
 from torch.optim.adam import adam
 
+from pyg_relkg._utils.torch_internals import touched_rows
+
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "adagrad": ("sum",)}
 
 
@@ -15,6 +17,11 @@ class RowOptimizer(torch.optim.Optimizer):
     """Torch's ``"adam"`` or ``"adagrad"``, for dense and sparse gradients alike.
 
     Under a sparse gradient, the other rows and their moments stay as they are.
+
+    Args:
+        params: Parameters, or groups of them with an ``lr`` and ``weight_decay`` of their own.
+        name: ``"adam"`` or ``"adagrad"``.
+        lr: The learning rate.
     """
 
     def __init__(self, params: Iterable[Any], name: str, lr: float) -> None:
@@ -24,6 +31,7 @@ class RowOptimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Updates the weights in place."""
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
@@ -43,13 +51,6 @@ class RowOptimizer(torch.optim.Optimizer):
         for table, part in zip(tables, parts, strict=True):
             table[rows] = part
         return None
-
-
-def touched_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows of a sparse gradient, and their values."""
-    if not (grad._indices()[0].diff() > 0).all():  # Coalescing copies even sorted rows.
-        grad = grad.coalesce()
-    return grad._indices()[0], grad._values().contiguous()
 
 
 def _update(

@@ -27,7 +27,7 @@ class FilteredSampler:
         self._unknown_before = keys - torch.arange(keys.numel(), device=keys.device)
 
     def __call__(self, triples: Triples, num_negatives: int) -> tuple[Tensor, Tensor]:
-        """``[batch, num_negatives]`` tails, and a mask that is false where a query has none."""
+        """Returns ``[batch, num_negatives]`` tails, and a mask of the queries that have any."""
         first = self.index.first_key(triples.head, triples.rel)
         low, high = first, first + self.index.num_nodes
         if self.types is not None:
@@ -63,8 +63,9 @@ class Slice(NamedTuple):
 class SharedSampler:
     """Cuts random batches of ``queries`` into slices that share their candidates.
 
-    A slice's candidates are its own answers, which are likely rivals for each other because its
-    relations are few, and some entities drawn uniformly. Each weighs 1 over its chance to be there.
+    A slice's candidates are its own answers, which are likely negatives for each other because
+    its relations are few, and some entities drawn uniformly. Each weighs 1 over its chance to be
+    there.
 
     Args:
         queries: All triples that batches are drawn from, sorted by relation and head.
@@ -79,42 +80,59 @@ class SharedSampler:
         self._by_answer = sorted_values(position.add_(queries.tail, alpha=len(queries)))
 
     def __call__(self, batch: Tensor) -> list[Slice]:
-        """``batch`` holds distinct positions in ``queries``, in rising order."""
-        triples, total, num_nodes = self.queries[batch], len(self.queries), sum(self.counts)
-        slices = -(-len(batch) // SLICE_SIZE)
-        owner = torch.arange(len(batch), device=batch.device) * slices // len(batch)
-        ends = torch.stack([owner, triples.rel, triples.head])
-        is_first = F.pad((ends[:, 1:] != ends[:, :-1]).any(0), (1, 0), value=True)
-        distinct, row = triples[is_first], is_first.cumsum(0) - 1
+        """Returns the slices of ``batch``: distinct positions in ``queries``, in rising order."""
+        triples, num_nodes, device = self.queries[batch], sum(self.counts), batch.device
+        num_slices = -(-len(batch) // SLICE_SIZE)
+        slice_of_triple = torch.arange(len(batch), device=device) * num_slices // len(batch)
 
-        drawn, chance = self._uniform(slices, batch.device)
-        drawn = drawn + num_nodes * torch.arange(slices, device=batch.device).unsqueeze(1)
-        keys = torch.cat([owner * num_nodes + triples.tail, drawn.flatten()])
+        # The triples of one query are adjacent, and share a row of scores within their slice.
+        query_key = torch.stack([slice_of_triple, triples.rel, triples.head])
+        starts_row = F.pad((query_key.diff(dim=1) != 0).any(0), (1, 0), value=True)
+        queries, slice_of_row = triples[starts_row], slice_of_triple[starts_row]
+        row = starts_row.cumsum(0) - 1
+
+        # A slice's candidates are its answers and its draws. Each pair of the two is one key.
+        drawn, draw_chance = self._uniform(num_slices, device)
+        drawn_keys = drawn + num_nodes * torch.arange(num_slices, device=device).unsqueeze(1)
+        keys = torch.cat([slice_of_triple * num_nodes + triples.tail, drawn_keys.flatten()])
         keys, column = keys.unique(return_inverse=True)
-        home, ids = keys // num_nodes, keys % num_nodes
+        slice_of_column, candidates = keys // num_nodes, keys % num_nodes
 
-        # A slice is a random share of a range of `queries`, in which an entity answers some.
-        size = owner.bincount()
-        bounds = F.pad(batch[size.cumsum(0) - size], (0, 1), value=total)
-        bounds[0] = 0
-        low, high = (
-            torch.searchsorted(self._by_answer, ids * total + bounds[home + i]) for i in (0, 1)
+        anchor_key = slice_of_row * num_nodes + queries.head
+        anchor_column = torch.searchsorted(keys, anchor_key).clamp_(max=len(keys) - 1)
+        anchor_is_candidate = keys[anchor_column] == anchor_key
+
+        # From here on, rows and columns count within their slice.
+        sizes, rows, columns = map(torch.bincount, (slice_of_triple, slice_of_row, slice_of_column))
+        first_triple, first_row, first_column = (n.cumsum(0) - n for n in (sizes, rows, columns))
+        row = row - first_row[slice_of_triple]
+        column = column[: len(batch)] - first_column[slice_of_triple]
+        anchor_column = (anchor_column - first_column[slice_of_row]).where(anchor_is_candidate, -1)
+
+        kind = torch.bucketize(candidates, batch.new_tensor(self.counts).cumsum(0), right=True)
+        answers = self._answers_in_range(candidates, slice_of_column, batch[first_triple])
+        absence = (1 - len(batch) / len(self.queries)) ** answers * (1 - draw_chance[kind])
+        log_weight = -torch.log1p(-absence)
+
+        by_triple, by_row, by_column = torch.stack([sizes, rows, columns]).tolist()
+        parts = (
+            queries.head.split(by_row),
+            queries.rel.split(by_row),
+            candidates.split(by_column),
+            log_weight.split(by_column),
+            row.split(by_triple),
+            column.split(by_triple),
+            anchor_column.split(by_row),
         )
-        kind = torch.bucketize(ids, ids.new_tensor(self.counts).cumsum(0), right=True)
-        missed = (1 - len(batch) / total) ** (high - low) * (1 - chance[kind])
-        log_weight = -torch.log1p(-missed)
+        return [Slice(*fields) for fields in zip(*parts, strict=True)]
 
-        row_owner = owner[is_first]
-        rows, columns = row_owner.bincount(), home.bincount()
-        first_column = columns.cumsum(0) - columns
-        anchor_key = row_owner * num_nodes + distinct.head
-        found = torch.searchsorted(keys, anchor_key).clamp_(max=len(keys) - 1)
-        anchor = (found - first_column[home[found]]).where(keys[found] == anchor_key, -1)
-        row = row - (rows.cumsum(0) - rows)[owner]
-        column = column[: len(batch)] - first_column[owner]
-        values = distinct.head, distinct.rel, ids, log_weight, row, column, anchor
-        sizes = torch.stack([rows, rows, columns, columns, size, size, rows]).tolist()
-        return list(map(Slice, *map(torch.split, values, sizes)))
+    def _answers_in_range(self, entity: Tensor, of_slice: Tensor, slice_starts: Tensor) -> Tensor:
+        """A slice is a random share of a range of ``queries``. How many does ``entity`` answer?"""
+        total = len(self.queries)
+        bounds = F.pad(slice_starts[1:], (1, 0), value=0)
+        bounds = F.pad(bounds, (0, 1), value=total)
+        low = torch.searchsorted(self._by_answer, entity * total + bounds[of_slice])
+        return torch.searchsorted(self._by_answer, entity * total + bounds[of_slice + 1]) - low
 
     def _uniform(self, slices: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """``[slices, draws]`` ids that repeat as little as they can, and each type's chance."""

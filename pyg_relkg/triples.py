@@ -1,12 +1,15 @@
 """Facts as ids, and the one index that says which are known."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from pyg_relkg.ops.basic import check_range, expand_ranges, sorted_distinct
+
+SIDES = ("tail", "head")
+"""The ends that a query can ask for, in the order in which they are ranked."""
 
 
 def check_key_size(num_nodes: int, num_relations: int) -> None:
@@ -32,10 +35,12 @@ class Triples:
 
     @staticmethod
     def from_edges(edge_index: Tensor, edge_type: Tensor) -> "Triples":
+        """Returns the triples of PyG's ``edge_index`` and ``edge_type``."""
         return Triples(edge_index[0].long(), edge_type.long(), edge_index[1].long())
 
     @staticmethod
     def cat(parts: Iterable["Triples"]) -> "Triples":
+        """Returns the triples of all parts, in their order."""
         ids = [(p.head, p.rel, p.tail) for p in parts] or [tuple(torch.empty(3, 0).long())]
         return Triples(*map(torch.cat, zip(*ids, strict=True)))
 
@@ -49,40 +54,49 @@ class Triples:
 
     @property
     def edge_index(self) -> Tensor:
+        """The heads and tails, as ``[2, triples]``."""
         return torch.stack([self.head, self.tail])
 
     def stack(self) -> Tensor:
+        """Returns ``[3, triples]`` ids."""
         return torch.stack([self.head, self.rel, self.tail])
 
     def to(self, device: torch.device | str) -> "Triples":
+        """Returns the triples on ``device``."""
         return Triples(self.head.to(device), self.rel.to(device), self.tail.to(device))
 
     def flip(self, offset: int = 0) -> "Triples":
-        """Swaps heads and tails, and adds ``offset`` to the relations."""
+        """Returns the triples with their ends swapped, and ``offset`` added to the relations."""
         return Triples(self.tail, self.rel + offset, self.head)
 
     def with_reverse(self, num_relations: int) -> "Triples":
-        """These triples, then each ``(h, r, t)`` again as ``(t, r + num_relations, h)``."""
+        """Returns these triples, then each ``(h, r, t)`` again as ``(t, r + num_relations, h)``."""
         return Triples.cat([self, self.flip(num_relations)])
 
     def check(self, num_nodes: int, num_relations: int) -> None:
+        """Raises unless all ids are in range."""
         check_range("head", self.head, num_nodes)
         check_range("relation", self.rel, num_relations)
         check_range("tail", self.tail, num_nodes)
 
     def keys(self, num_nodes: int) -> Tensor:
-        """An integer for each triple, which orders them by relation, head and tail."""
+        """Returns an integer for each triple, which orders them by relation, head and tail."""
         if len(self) > 0:
             check_key_size(num_nodes, int(self.rel.max()) + 1)
         return (self.rel.long() * num_nodes + self.head) * num_nodes + self.tail
 
     def unique(self, num_nodes: int) -> "Triples":
-        """Each triple once, sorted."""
+        """Returns each triple once, sorted."""
         keys = sorted_distinct(self.keys(num_nodes))
         query = keys // num_nodes
         return Triples(query % num_nodes, query // num_nodes, keys % num_nodes)
 
+    def has_relation(self, relations: Sequence[int]) -> Tensor:
+        """Returns whether each triple has one of these relations. With none listed, all count."""
+        return torch.isin(self.rel, self.rel.new_tensor(relations)) | (len(relations) == 0)
+
     def isin(self, other: "Triples", num_nodes: int) -> Tensor:
+        """Returns whether ``other`` holds each triple."""
         return TripleIndex(other, num_nodes).contains(self)
 
 
@@ -99,19 +113,20 @@ class TripleIndex:
         self.keys = sorted_distinct(keys)
 
     def contains(self, triples: Triples) -> Tensor:
+        """Returns whether the set holds each triple."""
         keys = triples.keys(self.num_nodes)
         if self.keys.numel() == 0:
             return torch.zeros_like(keys, dtype=torch.bool)
         return self.keys[torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)] == keys
 
     def first_key(self, anchor: Tensor, rel: Tensor) -> Tensor:
-        """The key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""
+        """Returns the key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""
         return (rel.long() * self.num_nodes + anchor) * self.num_nodes
 
     def answers(
         self, anchor: Tensor, rel: Tensor, among: slice = slice(None)
     ) -> tuple[Tensor, Tensor]:
-        """The known answers, as (the query's position, the answer's position ``among``)."""
+        """Returns the known answers, as (the query's position, the answer's position ``among``)."""
         low, high, _ = among.indices(self.num_nodes)
         first = self.first_key(anchor, rel) + low
         start = torch.searchsorted(self.keys, first)
@@ -138,12 +153,13 @@ class TypeConstraint:
         return Triples(self.node_type[triples.head], triples.rel, self.node_type[triples.tail])
 
     def fits(self, triples: Triples) -> Tensor:
+        """Returns whether each triple joins node types that its relation joins."""
         return self._joins.contains(self._types_of(triples))
 
     def allowed(
         self, anchor: Tensor, rel: Tensor, candidates: Tensor | slice = slice(None)
     ) -> Tensor:
-        """``[queries, candidates]``, for all entities or for shared candidates."""
+        """Returns which candidates fit each query, for all entities or for shared candidates."""
         types = anchor.new_zeros(anchor.numel(), self.counts.numel(), dtype=torch.bool)
         types[self._joins.answers(self.node_type[anchor], rel)] = True
         return types[:, self.node_type[candidates]]

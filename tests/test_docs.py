@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from pyg_relkg.inspection import CANNOT
+from pyg_relkg.config.models import HEADS
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```(python|bash)\n(.*?)```", re.DOTALL)
@@ -43,7 +43,7 @@ def test_the_table_of_patterns_is_the_tested_one():
         )
         for head, cells in rows
     }
-    assert table == CANNOT
+    assert table == {name: head.cannot_express for name, head in HEADS.items()}
 
 
 @pytest.mark.parametrize("name", ["link_prediction", "node_types"])
@@ -70,7 +70,7 @@ def test_the_wheel_runs_the_demo(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "-wn", source], check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        assert {"pyg_relkg/py.typed", "pyg_relkg/report.html"} <= set(wheel.namelist())
+        assert {"pyg_relkg/py.typed", "pyg_relkg/runs/report.html"} <= set(wheel.namelist())
     result = subprocess.run(
         [sys.executable, "-m", "pyg_relkg", "demo"],
         cwd=tmp_path / "site",

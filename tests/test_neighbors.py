@@ -5,23 +5,24 @@ import torch
 from torch.testing import assert_close
 
 import pyg_relkg as relkg
-from pyg_relkg import api, memory, neighbors
+from pyg_relkg import neighbors
+from pyg_relkg.config.embedding import EmbeddingRecipe
 from pyg_relkg.datasets import Family
 from pyg_relkg.neighbors import NeighborSampler
-from pyg_relkg.nn import RGCN, ComplEx, DistMult, LinkPredictor, TransE
-from pyg_relkg.objectives import LinkLoss, LinkObjective
+from pyg_relkg.nn import RGCN, ComplEx, DistMult, LinkPredictor, RelationalGNN, TransE
+from pyg_relkg.runs import job
 from pyg_relkg.triples import Triples
-
-from .test_classify import FACTS, LABELS
-from .test_evaluation import random_triples, rows
-from .test_training import Gain
+from tests.config.test_own_model import Gain
+from tests.evaluation.test_ranking import random_triples, rows
+from tests.runs.test_classify import FACTS, LABELS
+from tests.training.steps import graph_of, loss_of, loss_terms, objective_for
 
 SMALL = Family(num_families=6)
 
 
-def named(around, layer):
-    edges = around.edges[layer]
-    return rows(Triples(around.nodes[edges.head], edges.rel, around.nodes[edges.tail]))
+def named(subgraph, layer):
+    edges = subgraph.edges[layer]
+    return rows(Triples(subgraph.nodes[edges.head], edges.rel, subgraph.nodes[edges.tail]))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -31,11 +32,11 @@ def test_each_node_and_relation_gets_its_share_of_the_visible_edges(seed, limit)
     triples = random_triples(200, 14, 2).unique(14)
     hidden = Triples.cat([triples[::3], triples[:4], random_triples(9, 14, 2)])
     visible = set(rows(triples.with_reverse(2))) - set(rows(hidden.with_reverse(2)))
-    around = NeighborSampler(triples, 15, 2)(torch.tensor([9, 14, 2]), [limit] * 2, hidden)
-    assert around.nodes[:3].tolist() == [9, 14, 2] and around.sizes[-1] == 3
-    assert len(around.nodes.unique()) == len(around.nodes) == around.sizes[0]
-    for layer, size in enumerate(around.sizes[1:]):
-        drawn, targets = named(around, layer), around.nodes[:size].tolist()
+    subgraph = NeighborSampler(triples, 15, 2)(torch.tensor([9, 14, 2]), [limit] * 2, hidden)
+    assert subgraph.nodes[:3].tolist() == [9, 14, 2] and subgraph.sizes[-1] == 3
+    assert len(subgraph.nodes.unique()) == len(subgraph.nodes) == subgraph.sizes[0]
+    for layer, size in enumerate(subgraph.sizes[1:]):
+        drawn, targets = named(subgraph, layer), subgraph.nodes[:size].tolist()
         assert set(drawn) <= visible and len(set(drawn)) == len(drawn)
         degree = Counter((t, r) for _, r, t in visible if t in targets)
         wanted = {pair: n if limit < 0 else min(n, limit) for pair, n in degree.items()}
@@ -57,9 +58,9 @@ def test_a_hub_draws_some_of_its_relations_and_is_right_on_average():
     torch.nn.init.uniform_(model.convs[0].weight, 0, 2)
     x, hub, outs = torch.rand(301, 1), torch.tensor([0]), []
     for _ in range(300):
-        around = sampler(hub, [2], star[:20])
-        assert len(around.edges[0]) == 2 * len(around.edges[0].rel.unique()) == 64
-        outs.append(model.forward_sampled(x[around.nodes], around).item())
+        subgraph = sampler(hub, [2], star[:20])
+        assert len(subgraph.edges[0]) == 2 * len(subgraph.edges[0].rel.unique()) == 64
+        outs.append(model.forward_sampled(x[subgraph.nodes], subgraph).item())
     expected = model(x, star[20:].edge_index, star[20:].rel)[0].item()
     assert sum(outs) / 300 == pytest.approx(expected, rel=0.02)
     assert len(sampler(hub, [13]).edges[0]) == len(sampler(hub, [-1]).edges[0]) == 300
@@ -93,8 +94,8 @@ def test_all_neighbours_and_chunks_give_the_whole_graphs_output(
     model = RGCN(60 if featureless else 4, 4, layers, 6, residual=True, **options).double().eval()
     x = torch.arange(60) if featureless else torch.randn(60, 4).double()
     edges, sampler = triples.with_reverse(3), NeighborSampler(triples, 60, 3)
-    whole, around = model(x, edges.edge_index, edges.rel), sampler(nodes, [-1] * layers)
-    sampled, pull = model.forward_sampled(x[around.nodes], around), torch.randn(4, 4).double()
+    whole, subgraph = model(x, edges.edge_index, edges.rel), sampler(nodes, [-1] * layers)
+    sampled, pull = model.forward_sampled(x[subgraph.nodes], subgraph), torch.randn(4, 4).double()
     assert_close(sampled, whole[nodes])
     assert_close(
         *(torch.autograd.grad(y, list(model.parameters()), pull) for y in (sampled, whole[nodes]))
@@ -110,13 +111,13 @@ def test_a_step_with_all_neighbours_is_the_whole_graphs(head, loss, fixed):
     triples, head = random_triples(90, 70, 3).unique(70), head(70, 3, 4, sparse=True)
     width, group = head.entity_channels, torch.arange(len(triples)) // 2
     model = LinkPredictor(head, RGCN(width, width, 2, 6, residual=True), {9: torch.randn(20, 3)})
-    terms = LinkLoss(loss, 3, penalty_weight=0.1, relation_weight=0.3)
+    terms = loss_terms(loss, 3, penalty_weight=0.1, relation_weight=0.3)
     found = []
     for limit in 0, -1:
         torch.manual_seed(1)
         supervision = group % 3 == 0 if fixed else None
-        objective = LinkObjective(model, triples, terms, 6, supervision, group, None, limit)
-        value = objective.loss(objective.batches()[0])
+        objective = objective_for(model, triples, terms, 6, supervision, group, limit)
+        value = loss_of(objective, objective.batches()[0])
         found.append(
             [value, *(g.to_dense() for g in torch.autograd.grad(value, [*model.parameters()]))]
         )
@@ -128,10 +129,10 @@ def test_a_batchs_edges_their_twins_and_their_reverses_are_never_drawn(monkeypat
     model = LinkPredictor(DistMult(11, 3, 4), RGCN(4, 4, 2, 6))
     group, drawn, encode = torch.arange(len(triples)) // 2, [], model.encode_sampled
     monkeypatch.setattr(model, "encode_sampled", lambda a: drawn.append(a) or encode(a))
-    objective = LinkObjective(model, triples, LinkLoss(), 15, None, group, num_neighbors=2)
+    objective = objective_for(model, triples, loss_terms(), 15, None, group, num_neighbors=2)
     for batch in objective.batches():
-        objective.loss(batch)
-        asked = objective.queries[batch]
+        loss_of(objective, batch)
+        asked = objective.sampler.triples[batch]
         in_batch = triples.isin(asked, 11) | triples.flip(3).isin(asked, 11)
         visible = rows(triples[~torch.isin(group, group[in_batch])].with_reverse(3))
         assert set() < {*named(drawn[-1], 0), *named(drawn[-1], 1)} <= set(visible)
@@ -143,7 +144,7 @@ def test_a_sampled_run_learns_and_is_judged_on_the_whole_graph(tmp_path, monkeyp
     assert run.model.head.node_emb.sparse and run.metrics["test"]["mrr"] > 0.3  # Chance: 0.06.
     whole = run.embeddings()
     monkeypatch.setattr(neighbors, "CHUNK_EDGES", 50)
-    monkeypatch.setattr(RGCN, "forward", None)
+    monkeypatch.setattr(RelationalGNN, "forward", None)
     assert_close(relkg.load(tmp_path).embeddings(), whole)
 
 
@@ -151,11 +152,10 @@ def test_a_graph_that_does_not_fit_is_sampled(cli, monkeypatch):
     command = "train", "family", "--model=rgcn-distmult", "--epochs=1", "--batch-size=8"
     command += "--negatives=4", "--minutes=0.01"
     needs = []
-    monkeypatch.setattr(
-        api, "link_need", lambda *a, **k: needs.append(memory.link_need(*a, **k)) or needs[-1]
-    )
+    need = EmbeddingRecipe.need
+    monkeypatch.setattr(EmbeddingRecipe, "need", lambda *a: needs.append(need(*a)) or needs[-1])
     assert "sampling" not in cli(*command, "--out=whole")[2]
-    monkeypatch.setattr(api, "free_bytes", lambda *_: 4 * needs[0].floats - 1)
+    monkeypatch.setattr(job, "free_bytes", lambda *_: 4 * needs[0].floats - 1)
     code, _, said = cli(*command, "--out=sampled")
     assert code == 0 and "sampling neighbours, with --num-neighbors 4" in said
     assert [relkg.load(out).settings.num_neighbors for out in ("whole", "sampled")] == [0, 4]
@@ -169,12 +169,12 @@ def test_an_encoder_with_a_hook_or_another_flow_runs_whole(flow, monkeypatch):
     if flow == "source_to_target":
         encoder.register_forward_hook(lambda module, inputs, out: out.tanh())
     model = LinkPredictor(DistMult(70, 3, 4), encoder).eval()
-    expected = model.encode(triples)
+    expected = model.encode(graph_of(model, triples))
     monkeypatch.setattr(neighbors, "CHUNK_EDGES", 20)
     with torch.no_grad():
-        assert_close(model.encode(triples), expected)
+        assert_close(model.encode(graph_of(model, triples)), expected)
     with pytest.raises(ValueError, match="no hooks and the default flow"):
-        model.sampled_encoder()
+        model.hops(2)
 
 
 def test_another_encoder_is_not_sampled():
@@ -201,5 +201,5 @@ def test_a_classifier_with_all_neighbours_is_the_whole_graphs():
 
 def test_a_classifier_that_does_not_fit_is_sampled(monkeypatch):
     facts = [(f"p{i}", f"r{i % 40}", f"p{i * 7 % 120}") for i in range(120)] + FACTS
-    monkeypatch.setattr(api, "free_bytes", lambda *_: 1_500_000)
+    monkeypatch.setattr(job, "free_bytes", lambda *_: 1_500_000)
     assert relkg.classify(facts, LABELS, epochs=1).settings.num_neighbors == 4

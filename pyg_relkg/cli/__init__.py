@@ -6,8 +6,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from pyg_relkg._utils.text import say
 from pyg_relkg.cli.parser import parser
-from pyg_relkg.text import say
 
 SHARED = ("train", "classify", "evaluate")
 """The commands that the processes of a ``torchrun`` job share. The first does the others alone."""
@@ -24,15 +24,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
     # Large tensors then sit on huge pages, which saves a fault for every 4 KiB of each.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    command, leads = options.pop("command"), is_first_process()
-    if not leads and command not in SHARED:
+    command, is_first = options.pop("command"), is_first_process()
+    if not is_first and command not in SHARED:
         return 0
     try:
         from pyg_relkg.cli import commands
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Note: {message}")
-            if not leads:
+            if not is_first:
                 warnings.simplefilter("ignore")
             getattr(commands, command)(**options)
         sys.stdout.flush()

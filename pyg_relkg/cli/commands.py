@@ -1,19 +1,20 @@
 """Each command: one call of the library, and its printing."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pyg_relkg import api
-from pyg_relkg.build import pick_device
-from pyg_relkg.classifier_run import ClassifierRun
+from pyg_relkg._utils.devices import pick_device
+from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.files import TABLE_SUFFIXES, output_path, write_table
+from pyg_relkg._utils.text import say
 from pyg_relkg.cli import is_first_process
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
-from pyg_relkg.distributed import World
-from pyg_relkg.files import TABLE_SUFFIXES, output_path, write_table
-from pyg_relkg.jobs import BaseRun
-from pyg_relkg.text import say
+from pyg_relkg.runs.base import Run
+from pyg_relkg.runs.classifier_run import ClassifierRun
 
 
 def demo() -> None:
@@ -38,12 +39,14 @@ def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> N
 def _with_out(data: str, model: str | None, options: dict[str, Any]) -> dict[str, Any]:
     if "out" in options or options.get("resume"):
         return options
-    stem = "-".join(filter(None, [Path(data).resolve().name.split(".")[0], model]))
+    stem = "-".join(
+        filter(None, [Path(data).resolve().name.split(".")[0], model and model.split(":")[-1]])
+    )
     paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
     return {**options, "out": next(path for path in paths if not path.exists())}
 
 
-def _show_result(run: BaseRun, as_json: bool) -> None:
+def _show_result(run: Run, as_json: bool) -> None:
     if not is_first_process():
         return
     split = next((name for name in ("test", "val") if name in run.metrics), None)
@@ -58,6 +61,7 @@ def _show_result(run: BaseRun, as_json: bool) -> None:
 def evaluate(
     run: str,
     device: str = "cpu",
+    model: str | None = None,
     split: str = "test",
     by: str | None = None,
     hits: Sequence[int] = (1, 3, 10),
@@ -67,25 +71,25 @@ def evaluate(
     as_json: bool = False,
 ) -> None:
     world = World.join()
-    opened = api.load(run, str(pick_device(device, world)))
+    opened = api.load(run, str(pick_device(device, world)), model)
     opened.world = world
-    if isinstance(opened, ClassifierRun) and (by or raw or ranks):
-        raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
+    if isinstance(opened, ClassifierRun):
+        if by or raw or ranks:
+            raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
+        return world.broadcast(partial(show_metrics, opened.evaluate(split), as_json))
     if ranks is not None:
-        path = world.lead(lambda: output_path(ranks, TABLE_SUFFIXES, overwrite))
-        table = opened.ranks(split, not raw)
-        world.lead(lambda: write_table(table, path))
+        path = world.broadcast(partial(output_path, ranks, TABLE_SUFFIXES, overwrite))
+        world.broadcast(partial(write_table, opened.ranks(split, not raw), path))
     if by is not None:
         table = opened.evaluate_by(by, split, hits, not raw).reset_index()
-        return world.lead(lambda: show_table(table, as_json))
-    options = () if isinstance(opened, ClassifierRun) else (hits, not raw)
-    values = opened.evaluate(split, *options)
-    return world.lead(lambda: show_metrics(values, as_json))
+        return world.broadcast(partial(show_table, table, as_json))
+    return world.broadcast(partial(show_metrics, opened.evaluate(split, hits, not raw), as_json))
 
 
 def predict(
     run: str,
     device: str = "cpu",
+    model: str | None = None,
     k: int = 10,
     include_known: bool = False,
     queries: str | None = None,
@@ -98,7 +102,7 @@ def predict(
     **query: str,
 ) -> None:
     path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
-    opened = api.load(run, device)
+    opened = api.load(run, device, model)
     if isinstance(opened, ClassifierRun):
         if query or queries:
             raise ValueError(f"{run} is a classifier: ask with --entity, or for all with nothing")
@@ -119,6 +123,8 @@ def inspect(data: str, as_json: bool = False, **options: Any) -> None:
     show_description(api.inspect(data, **options), as_json)
 
 
-def export(run: str, file: str, device: str = "cpu", **options: bool) -> None:
-    api.load(run, device).export(file, **options)
+def export(
+    run: str, file: str, device: str = "cpu", model: str | None = None, **options: bool
+) -> None:
+    api.load(run, device, model).export(file, **options)
     say(f"Wrote {file}")

@@ -1,12 +1,14 @@
 """The options of each command."""
 
 import argparse
-from dataclasses import fields
 from typing import Any, NoReturn
 
 from pyg_relkg import __version__
-from pyg_relkg.config import CUSTOM, ClassifySettings, LinkSettings, Settings
-from pyg_relkg.text import printable
+from pyg_relkg._utils.settings import Setting, settings_of
+from pyg_relkg._utils.text import printable
+from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS
+
+OWN_MODEL = "package.module:function, which makes a model of your own"
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,6 +32,7 @@ def parser() -> Parser:
         if on_run:
             sub.add_argument("run", metavar="RUN", help="a run folder")
             sub.add_argument("--device", help="cpu (default), cuda...")
+            sub.add_argument("--model", help=f"if the run needs it: {OWN_MODEL}")
         elif name != "demo":
             _data_options(sub)
         if name not in ("demo", "export"):
@@ -37,7 +40,7 @@ def parser() -> Parser:
         return sub
 
     command("demo", "train on generated family trees and show some predictions")
-    _training_options(command("train", "train a link prediction model"), LinkSettings)
+    _training_options(command("train", "train a link prediction model"), "link")
 
     sub = command("evaluate", "rank a run's held-out triples", on_run=True)
     sub.add_argument("--split", choices=["val", "test"], help="default: test")
@@ -78,7 +81,7 @@ def parser() -> Parser:
         "--test", metavar="LABELS", help="labels to test on (default: a share of LABELS)"
     )
     sub.add_argument("--label-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of LABELS")
-    _training_options(sub, ClassifySettings)
+    _training_options(sub, "classify")
     return root
 
 
@@ -103,7 +106,7 @@ def _data_options(sub: Parser) -> None:
     group.add_argument("--sheet", help="the sheet of a workbook that has several")
 
 
-def _training_options(sub: Parser, cls: type[Settings]) -> None:
+def _training_options(sub: Parser, task: str) -> None:
     sub.add_argument("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
     sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
     sub.flag("--overwrite", "replace the run in --out")
@@ -116,14 +119,21 @@ def _training_options(sub: Parser, cls: type[Settings]) -> None:
         metavar="FILE",
         help="settings as TOML, or 'textbook' for the R-GCN paper's recipe; options override them",
     )
-    group = sub.add_argument_group("settings", "Those left out are chosen to suit the graph.")
-    for entry in sorted(fields(cls), key=lambda entry: entry.name != "model"):
-        text, kind = entry.metadata["help"], type(entry.default)
-        if choices := [choice for choice in entry.metadata["choices"] if choice != CUSTOM]:
-            text += f": {', '.join(choices)}"
-        how: dict[str, Any] = {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "NAME")}
-        if kind is bool:
-            how = {"action": argparse.BooleanOptionalAction}
-        elif kind is tuple:
-            how, text = {"action": "append", "metavar": "NAME"}, f"{text} (can be repeated)"
-        group.add_argument(f"--{entry.name.replace('_', '-')}", help=text, **how)
+    for cls in GROUPS:
+        settings = {n: about for n, about in settings_of(cls).items() if n in TASK_SETTINGS[task]}
+        group = sub.add_argument_group(str(cls.__doc__).lower())
+        for name, about in settings.items():
+            group.add_argument(f"--{name.replace('_', '-')}", **_option(name, about))
+    sub.epilog = "Settings that are left out are chosen to suit the model and the graph."
+
+
+def _option(name: str, about: Setting) -> dict[str, Any]:
+    text = about.help + (f": {', '.join(about.choices)}" if about.choices else "")
+    if name == "model":
+        text += f"; or {OWN_MODEL}"
+    if about.kind is bool:
+        return {"help": text, "action": argparse.BooleanOptionalAction}
+    if about.kind is tuple:
+        return {"help": f"{text} (can be repeated)", "action": "append", "metavar": "NAME"}
+    metavar = {int: "N", float: "X"}.get(about.kind, "NAME")
+    return {"help": text, "type": about.kind, "metavar": metavar}

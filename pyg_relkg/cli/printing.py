@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyg_relkg.text import printable
+from pyg_relkg._utils.text import printable
 
 SHOWN_ROWS = 20
 

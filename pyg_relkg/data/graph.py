@@ -1,17 +1,36 @@
 """A knowledge graph as ids, with its names and splits."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import accumulate, chain
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.triples import Triples, TypeConstraint
+from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
 UNTYPED = "entity"
 SPLITS = ("train", "val", "test")
+T = TypeVar("T")
+
+
+def _once_for_each_device(
+    method: Callable[["KnowledgeGraph", torch.device], T],
+) -> Callable[["KnowledgeGraph", torch.device | str], T]:
+    """Like ``cached_property``, for a method of the device."""
+
+    @wraps(method)
+    def cached(graph: "KnowledgeGraph", device: torch.device | str) -> T:
+        results = vars(graph).setdefault(f"_{method.__name__}", {})
+        if (device := torch.device(device)) not in results:
+            results[device] = method(graph, device)
+        return results[device]
+
+    return cached
 
 
 @dataclass(eq=False)
@@ -33,7 +52,7 @@ class KnowledgeGraph:
     benchmark: str = ""
     """The OGB data set that this is, if any."""
     negatives: dict[str, Tensor] = field(default_factory=dict)
-    """A benchmark's rivals for its held-out splits, as ``[2, triples, C]`` tails and heads."""
+    """A benchmark's negatives for its held-out splits, as ``[2, triples, C]`` tails and heads."""
     false: dict[str, Triples] = field(default_factory=dict)
     """For each split that has any, the triples that the data marks as false."""
     origin: str = ""
@@ -76,6 +95,18 @@ class KnowledgeGraph:
         """The triples of all splits, as given."""
         return Triples.cat([self.train, self.val, self.test])
 
+    @property
+    def features_by_start(self) -> dict[int, Tensor]:
+        """Each type's features, by the id of its first entity."""
+        return {self.starts[name]: x for name, x in self.features.items()}
+
+    def message_graph(self, triples: Triples) -> MessageGraph:
+        """Returns these triples with the graph's sizes, types and features."""
+        device = triples.rel.device
+        node_type = self.node_type.to(device) if len(self.entities) > 1 else None
+        features = {start: x.to(device) for start, x in self.features_by_start.items()}
+        return MessageGraph(triples, self.num_nodes, self.num_relations, node_type, features)
+
     def split(self, name: str) -> Triples:
         if name not in SPLITS:
             raise ValueError(f"Expected 'split' to be one of {SPLITS} (got {name!r})")
@@ -91,7 +122,19 @@ class KnowledgeGraph:
         mirror = triples[self.is_symmetric(triples.rel)].flip()
         return Triples.cat([triples, mirror[~mirror.isin(triples, self.num_nodes)]])
 
-    def type_constraint(self, device: torch.device | str = "cpu") -> TypeConstraint | None:
+    @_once_for_each_device
+    def messages_on(self, device: torch.device) -> MessageGraph:
+        """Returns what a link model may look at: the training triples and their mirror images."""
+        return self.message_graph(self.mirrored(self.train).to(device))
+
+    @_once_for_each_device
+    def known_on(self, device: torch.device) -> TripleIndex:
+        """Returns the facts of all splits in both directions, to filter ranks and answers."""
+        return TripleIndex(self.mirrored(self.facts).to(device), self.num_nodes, self.num_relations)
+
+    @_once_for_each_device
+    def type_constraint(self, device: torch.device) -> TypeConstraint | None:
+        """Returns which node types may answer each query, or ``None`` if there is only one."""
         if len(self.entities) == 1:
             return None
         joins = self.mirrored(self.facts).with_reverse(self.num_relations)

@@ -117,7 +117,7 @@ def fact_mask(store: EdgeStorage, attribute: str) -> Tensor:
         return torch.ones(edges.size(1), dtype=torch.bool, device=edges.device)
     if store.edge_label.shape != edges.shape[1:]:
         raise ValueError(
-            f"Expected one 'edge_label' for each of the {edges.size(1)} edges of {store._key} "
+            f"Expected one 'edge_label' for each of the {edges.size(1)} edges "
             f"(got shape {list(store.edge_label.shape)})"
         )
     return store.edge_label > 0
@@ -145,9 +145,10 @@ def flatten(data: HeteroData, attribute: str, false: bool = False) -> Triples:
     starts = dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
     ids = {key: i for i, key in enumerate(relation_keys(data))}
     parts = []
-    for (src, rel, dst), store in data.edge_items():
+    for edge_type, store in data.edge_items():
+        src, rel, dst = edge_type
         if attribute == "edge_index" and ("adj_t" in store or "adj" in store):
-            raise ValueError(f"Expected 'edge_index' for {store._key} (got a sparse matrix)")
+            raise ValueError(f"Expected 'edge_index' for {edge_type} (got a sparse matrix)")
         edges = []
         if attribute in store:
             edges.append(store[attribute][:, fact_mask(store, attribute) != false])
@@ -155,8 +156,8 @@ def flatten(data: HeteroData, attribute: str, false: bool = False) -> Triples:
         if (apart := f"{'neg' if false else 'pos'}_{attribute}") in store:
             edges.append(store[apart])
         for head, tail in edges:
-            check_range(f"{attribute}[0] of {store._key}", head, counts[src])
-            check_range(f"{attribute}[1] of {store._key}", tail, counts[dst])
+            check_range(f"{attribute}[0] of {edge_type}", head, counts[src])
+            check_range(f"{attribute}[1] of {edge_type}", tail, counts[dst])
             head, tail = head.long() + starts[src], tail.long() + starts[dst]
             parts.append(Triples(head, torch.full_like(head, ids[rel]), tail))
     return Triples.cat(parts)

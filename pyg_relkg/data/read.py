@@ -12,6 +12,7 @@ import pandas as pd
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from pyg_relkg._utils.text import say
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
 from pyg_relkg.data.hetero import to_hetero_data
 from pyg_relkg.data.io.columns import Columns
@@ -20,7 +21,6 @@ from pyg_relkg.data.io.folders import Source, folder_sources, holds_negatives
 from pyg_relkg.data.io.numbering import from_rows
 from pyg_relkg.data.io.pyg import from_pyg
 from pyg_relkg.data.io.summary import summary
-from pyg_relkg.text import say
 
 
 def read_triples(

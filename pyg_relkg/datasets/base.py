@@ -28,7 +28,7 @@ class SplitDataset(InMemoryDataset):
     ) -> None:
         super().__init__(root and os.fspath(root), transform)
         self.graph, self.split = graph, split
-        self._data = to_hetero_data(graph, split)
+        self.data = to_hetero_data(graph, split)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(split={self.split!r})"

@@ -22,14 +22,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from pyg_relkg._utils.locks import locked
+from pyg_relkg._utils.text import clean
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
 from pyg_relkg.datasets.base import SplitDataset, data_home, download
 from pyg_relkg.datasets.pickles import load_arrays
-from pyg_relkg.evaluation import SIDES, Ranker
-from pyg_relkg.locks import locked
 from pyg_relkg.ops.basic import check_range
-from pyg_relkg.text import clean
-from pyg_relkg.triples import Triples
+from pyg_relkg.triples import SIDES, Triples
 
 PARTS = dict(zip(SPLITS, ("train", "valid", "test"), strict=True))
 UNREADABLE = (
@@ -137,19 +136,8 @@ class OGBLWikiKG2(OGBDataset):
         return {UNTYPED: _names(folder / "mapping/nodeidx2entityid.csv.gz", count)}
 
 
-def official_ranker(name: str) -> Ranker:
-    """Ranks by ogb's ``Evaluator``, which gives their reciprocals."""
-    evaluator = _ogb().Evaluator(name)
-
-    def ranker(answer: Tensor, rivals: Tensor) -> Tensor:
-        found = evaluator.eval({"y_pred_pos": answer, "y_pred_neg": rivals})["mrr_list"]
-        return (2 / found.cpu().double()).round() / 2
-
-    return ranker
-
-
 @cache
-def _ogb() -> Any:
+def import_ogb() -> Any:
     # Without `outdated`, ogb does not ask the network for a newer version of itself.
     modules: dict[str, Any] = sys.modules
     before, modules["outdated"] = modules.get("outdated"), None
@@ -167,7 +155,7 @@ def _ogb() -> Any:
 
 
 def _about(name: str) -> dict[str, str]:
-    table = Path(_ogb().__file__).with_name("master.csv")
+    table = Path(import_ogb().__file__).with_name("master.csv")
     return {str(key): value for key, value in pd.read_csv(table, index_col=0)[name].items()}
 
 

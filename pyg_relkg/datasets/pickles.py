@@ -13,6 +13,8 @@ from typing import IO, Any
 import numpy as np
 import torch
 
+from pyg_relkg._utils.torch_internals import rebuild_tensor
+
 ALLOWED: dict[str, Callable[..., Any]] = {
     "__builtin__.bytes": bytes,
     "_codecs.encode": codecs.encode,
@@ -23,7 +25,7 @@ ALLOWED: dict[str, Callable[..., Any]] = {
     "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
     "numpy.core.multiarray.scalar": np.int64(0).__reduce__()[0],  # type: ignore[dict-item]
     "numpy.core.numeric._frombuffer": np.empty(1).__reduce_ex__(5)[0],  # type: ignore[dict-item]
-    "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_tensor_v2": rebuild_tensor,
 }
 
 

@@ -1,20 +1,25 @@
 """Layers, scoring heads, and the models made of them."""
 
-from pyg_relkg.nn.hetero_rgcn_conv import HeteroRGCNConv
+from pyg_relkg.nn.conv.hetero_rgcn_conv import HeteroRGCNConv
+from pyg_relkg.nn.conv.rgcn_conv import FastRGCNConv, RGCNConv
 from pyg_relkg.nn.kge import RESCAL, ComplEx, DistMult, RotatE, ScoringHead, TransE, TransR
-from pyg_relkg.nn.link_predictor import LinkPredictor
-from pyg_relkg.nn.rgcn import RGCN
-from pyg_relkg.nn.rgcn_conv import FastRGCNConv, RGCNConv
+from pyg_relkg.nn.models.base import Binding, LinkModel
+from pyg_relkg.nn.models.link_predictor import LinkPredictor
+from pyg_relkg.nn.models.rgcn import RGCN
+from pyg_relkg.nn.models.stack import RelationalGNN
 
 __all__ = [
     "RESCAL",
     "RGCN",
+    "Binding",
     "ComplEx",
     "DistMult",
     "FastRGCNConv",
     "HeteroRGCNConv",
+    "LinkModel",
     "LinkPredictor",
     "RGCNConv",
+    "RelationalGNN",
     "RotatE",
     "ScoringHead",
     "TransE",

@@ -22,14 +22,14 @@ def average_rank(
     """
     rows = torch.arange(scores.size(0), device=scores.device)
     skips = [(rows, answer)] if skip is None else [(rows, answer), skip]
-    return 1 + rivals_above(scores, scores[rows, answer], skips, allowed)
+    return 1 + negatives_above(scores, scores[rows, answer], skips, allowed)
 
 
-def rivals_above(
+def negatives_above(
     scores: Tensor, own: Tensor, skips: list[tuple[Tensor, Tensor]], allowed: Tensor | None
 ) -> Tensor:
     """What each row adds to the rank of its ``own`` score. Overwrites ``scores``."""
-    # A rival adds 1 to the rank if above, 1/2 if tied and 0 if below: (sign + 1) / 2.
+    # A negative adds 1 to the rank if above, 1/2 if tied and 0 if below: (sign + 1) / 2.
     fits = scores.is_floating_point() and scores.size(1) < 2**24
     exact = torch.float32 if fits else torch.float64
     scores = scores.to(torch.promote_types(scores.dtype, exact))

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg._utils.torch_internals import entry_dots
 from pyg_relkg.ops.basic import HUGE_BYTES, empty, narrow, pointers
 
 
@@ -90,14 +91,8 @@ class _EntryDots(torch.autograd.Function):
         if pattern.col.numel() == 0:
             return left.new_zeros(0)
         dtype = torch.promote_types(left.dtype, torch.float32)  # Not every device has half.
-        return torch.ops.aten._embedding_bag_per_sample_weights_backward(
-            left.to(dtype).contiguous(),
-            right.to(dtype).contiguous(),
-            pattern.col,
-            pattern.row_ptr[:-1],
-            pattern.row,
-            0,  # mode="sum"
-        ).to(left.dtype)
+        factors = left.to(dtype).contiguous(), right.to(dtype).contiguous()
+        return entry_dots(*factors, pattern.row, pattern.col, pattern.row_ptr).to(left.dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -10,6 +10,8 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
+from pyg_relkg._utils.text import unknown
+from pyg_relkg.data.hashing import NameHashes
 from pyg_relkg.data.hetero import (
     LABEL_KEYS,
     RelationalData,
@@ -18,10 +20,8 @@ from pyg_relkg.data.hetero import (
     node_counts,
     relation_keys,
 )
-from pyg_relkg.hashing import NameHashes
-from pyg_relkg.splitting import MESSAGE, SUPERVISION, TEST, VAL, Shares, split_triples
-from pyg_relkg.text import unknown
-from pyg_relkg.twins import twin_groups
+from pyg_relkg.data.splitting import MESSAGE, SUPERVISION, TEST, VAL, Shares, split_triples
+from pyg_relkg.data.twins import twin_groups
 
 
 class RelationLinkSplit(BaseTransform):
@@ -67,6 +67,7 @@ class RelationLinkSplit(BaseTransform):
         self.counts: pd.DataFrame | None = None
 
     def forward(self, data: HeteroData) -> tuple[HeteroData, HeteroData, HeteroData]:
+        """Returns ``(train_data, val_data, test_data)``."""
         num_nodes = sum(node_counts(data).values())
         triples = flatten(data, "edge_index").to("cpu")
         if not flatten(data, "edge_label_index").to("cpu").isin(triples, num_nodes).all():
@@ -104,9 +105,9 @@ class RelationLinkSplit(BaseTransform):
             own, part = part[: len(edge)].to(edge.device), part[len(edge) :]
             training = edge[(own == MESSAGE) | (own == SUPERVISION)]
             supervision = edge[own == SUPERVISION] if self.disjoint_train_ratio > 0 else training
-            _fill(outs[0][edge_type], store, edge[own == MESSAGE], supervision)
-            _fill(outs[1][edge_type], store, training, edge[own == VAL])
-            _fill(outs[2][edge_type], store, training, edge[own == TEST])
+            _fill(data, outs[0][edge_type], store, edge[own == MESSAGE], supervision)
+            _fill(data, outs[1][edge_type], store, training, edge[own == VAL])
+            _fill(data, outs[2][edge_type], store, training, edge[own == TEST])
         return tuple(outs)
 
     def __repr__(self) -> str:
@@ -124,7 +125,9 @@ def _node_names(data: HeteroData) -> dict[str, list[str]]:
     return names
 
 
-def _fill(out: EdgeStorage, store: EdgeStorage, seen: Tensor, labelled: Tensor) -> None:
+def _fill(
+    data: HeteroData, out: EdgeStorage, store: EdgeStorage, seen: Tensor, labelled: Tensor
+) -> None:
     """Attributes of the edges follow those that stay in ``edge_index``."""
     for key, value in store.items():
         if key in LABEL_KEYS:
@@ -132,7 +135,7 @@ def _fill(out: EdgeStorage, store: EdgeStorage, seen: Tensor, labelled: Tensor) 
         elif key == "edge_index":
             out[key] = value[:, seen]
         elif store.is_edge_attr(key) and isinstance(value, Tensor):
-            out[key] = value.index_select(store._parent().__cat_dim__(key, value, store), seen)
+            out[key] = value.index_select(data.__cat_dim__(key, value, store), seen)
         elif store.is_edge_attr(key):
             out[key] = [value[i] for i in seen.tolist()]
     out.edge_label_index = store.edge_index[:, labelled]

@@ -6,13 +6,12 @@ from dataclasses import replace
 import pytest
 
 import pyg_relkg as relkg
+from pyg_relkg.data.hashing import NameHashes
+from pyg_relkg.data.inspection import describe
+from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.hashing import NameHashes
-from pyg_relkg.inspection import describe
-from pyg_relkg.preparation import with_splits
 from pyg_relkg.triples import Triples
-
-from .test_split import four_parts, random_facts
+from tests.data.test_split import four_parts, random_facts
 
 NEW_FACTS = {
     "known names": [("e9", "r0", "e1"), ("e7", "r1", "e2"), ("e8", "r2", "e3")],
@@ -81,7 +80,7 @@ def test_false_triples_are_divided_like_facts():
 
 
 def test_inspect_counts_false_triples_apart():
-    about = describe(with_false_triples())
+    about = describe(limits={}, graph=with_false_triples())
     assert (about["triples"], about["false_triples"]) == (200, 600)
     assert about["by_relation"][2]["patterns"] == []
 

@@ -9,12 +9,12 @@ from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 from torch_geometric.utils import to_undirected
 
 import pyg_relkg as relkg
+from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.hiding import hiding_groups
-from pyg_relkg.preparation import with_splits
+from pyg_relkg.data.twins import given_away
+from pyg_relkg.training.hiding_groups import hiding_groups
 from pyg_relkg.transforms import RelationLinkSplit
 from pyg_relkg.triples import Triples
-from pyg_relkg.twins import given_away
 
 
 def pairs(edge_index):
@@ -62,6 +62,6 @@ def test_a_full_batch_leaves_the_encoder_half_of_the_edges():
     run = relkg.train("family", "rgcn-distmult", batch_size=10_000, epochs=1, hidden_channels=8)
     objective = run.trainer().objective
     seen, encode = [], run.model.encode
-    run.model.encode = lambda messages: seen.append(len(messages)) or encode(messages)
-    objective.loss(objective.batches()[0])
+    run.model.encode = lambda graph: seen.append(len(graph.triples)) or encode(graph)
+    objective.loss(objective.draw(objective.batches()[0]))
     assert seen[0] > 0.49 * len(run.graph.train)

@@ -6,12 +6,11 @@ from torch_geometric.data import HeteroData
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 import pyg_relkg as relkg
+from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.hiding import hiding_groups
-from pyg_relkg.preparation import with_splits
+from pyg_relkg.training.hiding_groups import hiding_groups
 from pyg_relkg.transforms import RelationLinkSplit
-
-from .test_read import facts
+from tests.data.test_read import facts
 
 
 def random_facts(seed, nodes, sizes):

@@ -6,11 +6,10 @@ import tracemalloc
 import pytest
 
 import pyg_relkg as relkg
+from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.preparation import with_splits
-from pyg_relkg.twins import twin_groups
-
-from .test_split import four_parts, pairs_of, random_facts
+from pyg_relkg.data.twins import twin_groups
+from tests.data.test_split import four_parts, pairs_of, random_facts
 
 
 def group_sizes(rows):

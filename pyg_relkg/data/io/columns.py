@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from pyg_relkg._utils.text import clean
 from pyg_relkg.data.io.grid import Grid, Roles
-from pyg_relkg.text import clean
 
 HEADER_ROWS = 30
 IGNORE = "ignore"

@@ -17,9 +17,9 @@ import pyarrow as pa
 import python_calamine
 import torch
 
+from pyg_relkg._utils.text import unknown
 from pyg_relkg.data.io.delimited import MAX_COLUMNS, read_delimited
 from pyg_relkg.data.io.grid import TEXT, Grid, trimmed
-from pyg_relkg.text import unknown
 
 DELIMITED = ("", ".txt", ".tsv", ".tab", ".csv")
 PARQUET = (".parquet", ".pq")

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from pyg_relkg._utils.text import clean, unknown
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import HEADER_ROWS, Choice, Columns
 from pyg_relkg.data.io.formats import Table, read_grid
 from pyg_relkg.data.io.grid import Grid, Roles, first_true, header_word
 from pyg_relkg.data.io.marks import find_split, row_splits
 from pyg_relkg.data.io.summary import not_used, shortened
-from pyg_relkg.text import clean, unknown
 
 ROLES = ("entity", "label", "type", "split")
 CLASS_WORDS = "label|class|category|target"

@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyg_relkg._utils.text import clean
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
 from pyg_relkg.data.io.facts import LABELS, Rows
 from pyg_relkg.data.io.grid import TEXT
-from pyg_relkg.text import clean
 from pyg_relkg.triples import Triples
 
 

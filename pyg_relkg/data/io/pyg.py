@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from pyg_relkg._utils.text import clean
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
 from pyg_relkg.data.hetero import NEGATIVE_KEYS, flatten, node_counts, relation_keys
 from pyg_relkg.data.io.facts import ONLY_RELATION
-from pyg_relkg.text import clean
 from pyg_relkg.triples import Triples
 
 MASKS = ("train_mask", "val_mask", "test_mask")

@@ -29,6 +29,7 @@ class ScoringHead(KGEModel):
         learn_reverse: Whether reversed relations have parameters of their own.
     """
 
+    rel_emb: Embedding
     p_norm: float | None = None
     """Scores are minus this norm of ``query - candidate``; with ``None``, their dot product."""
     margin: float = 1.0
@@ -46,20 +47,31 @@ class ScoringHead(KGEModel):
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels, sparse)
         self.learn_reverse = learn_reverse
+        _start_small(self.node_emb)
+        _start_small(self.rel_emb)
         if learn_reverse:
             self.rel_emb = self.relation_table(hidden_channels)
         if self.is_complex:
-            self.node_emb_im = Embedding(num_nodes, hidden_channels, sparse=sparse)
+            self.node_emb_im = _start_small(Embedding(num_nodes, hidden_channels, sparse=sparse))
 
     def relation_table(self, width: int) -> Embedding:
-        """A new table with a row for each relation, and for each learned reverse."""
+        """Returns a new table with a row for each relation, and for each learned reverse."""
         rows = self.num_relations * (2 if self.learn_reverse else 1)
-        return Embedding(rows, width, sparse=self.node_emb.sparse)
+        return _start_small(Embedding(rows, width, sparse=self.node_emb.sparse))
 
     def reset_parameters(self) -> None:
+        """Draws all tables anew."""
         for table in self.children():
             if isinstance(table, Embedding):
                 torch.nn.init.xavier_uniform_(table.weight)
+
+    def entity_tables(self) -> list[Embedding]:
+        """Returns the tables that have a row for each entity."""
+        return [self.node_emb, self.node_emb_im] if self.is_complex else [self.node_emb]
+
+    def relation_tables(self) -> list[Embedding]:
+        """Returns the tables whose rows make up :meth:`relation`."""
+        return [self.rel_emb]
 
     @property
     def entity_channels(self) -> int:
@@ -69,15 +81,15 @@ class ScoringHead(KGEModel):
     # What a head defines #####################################################################
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
-        """What anchors ``[batch, width]`` look for under relations ``[batch]``."""
+        """Returns what anchors ``[batch, width]`` look for under relations ``[batch]``."""
         raise NotImplementedError
 
     def invert(self, relation: Tensor) -> Tensor:
-        """The vectors of the reversed relations."""
+        """Returns the vectors of the reversed relations."""
         raise NotImplementedError(f"{type(self).__name__} needs 'invert', or learn_reverse=True")
 
     def compare(self, query: Tensor, candidates: Tensor, rel_type: Tensor) -> Tensor:
-        """``[batch, C]`` scores of candidates ``[C, width]`` or ``[batch, C, width]``."""
+        """Returns ``[batch, C]`` scores of candidates ``[C, width]`` or ``[batch, C, width]``."""
         if candidates.dim() == 2 and self.p_norm is None:
             return query @ candidates.T
         if candidates.dim() == 2 and self.p_norm is not None:
@@ -91,11 +103,18 @@ class ScoringHead(KGEModel):
     ) -> tuple[Tensor, Tensor] | None:
         """:meth:`compare` for shared candidates as one matrix product, which training can fuse.
 
-        The products of the two matrices' rows are the scores or, with ``p_norm``, their squares.
+        Returns:
+            Two matrices, whose rows' products are the scores or, with ``p_norm``, their squares.
+            ``None`` if there is no such product.
         """
-        if type(self).compare is not ScoringHead.compare or self.p_norm not in (None, 2):
+        if not self.has_factors:
             return None
         return (query, candidates) if self.p_norm is None else euclidean_factors(query, candidates)
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether :meth:`compare` is a matrix product."""
+        return type(self).compare is ScoringHead.compare and self.p_norm in (None, 2)
 
     @property
     def offset(self) -> float:
@@ -105,16 +124,15 @@ class ScoringHead(KGEModel):
     # Vectors #################################################################################
 
     def embed(self, index: Tensor | None = None) -> Tensor:
-        """Rows of the head's own entity table, or all of it."""
-        tables = [self.node_emb, self.node_emb_im] if self.is_complex else [self.node_emb]
+        """Returns rows of the head's own entity table, or all of it."""
         if index is None and self.node_emb.sparse and torch.is_grad_enabled():
             # Only a lookup gives a sparse gradient.
             index = torch.arange(self.num_nodes, device=self.node_emb.weight.device)
-        parts = [table.weight if index is None else table(index) for table in tables]
+        parts = [table.weight if index is None else table(index) for table in self.entity_tables()]
         return torch.cat(parts, dim=-1) if self.is_complex else parts[0]
 
     def entities(self, index: Tensor | None = None, z: Tensor | None = None) -> Tensor:
-        """The vectors that are scored: rows of an encoder's output ``z``, or of the table."""
+        """Returns the vectors that are scored: rows of an encoder's ``z``, or of the table."""
         if z is None:
             return self.embed(index)
         if z.dim() != 2 or z.size(1) != self.entity_channels:
@@ -126,16 +144,17 @@ class ScoringHead(KGEModel):
         return z.index_select(0, index.flatten()).view(*index.shape, z.size(1))
 
     def embed_relation(self, row: Tensor) -> Tensor:
+        """Returns rows of the relation tables."""
         return self.rel_emb(row)
 
     def relation_row(self, rel_type: Tensor) -> Tensor:
-        """Where the relations' parameters are. An id out of range stays out of range."""
+        """Returns where the relations' parameters are. An id out of range stays out of range."""
         if self.learn_reverse:
             return rel_type
         return rel_type.where(rel_type < self.num_relations, rel_type - self.num_relations)
 
     def relation(self, rel_type: Tensor) -> Tensor:
-        """The vectors of relations ``[batch]``, reversed ones included."""
+        """Returns the vectors of relations ``[batch]``, reversed ones included."""
         row = self.relation_row(rel_type)
         vectors, reverse = self.embed_relation(row), row != rel_type
         if self.learn_reverse or not reverse.any():
@@ -143,7 +162,7 @@ class ScoringHead(KGEModel):
         return torch.where(reverse.unsqueeze(1), self.invert(vectors), vectors)
 
     def forward_relations(self) -> Tensor:
-        """The vectors of all relations, without their reverses."""
+        """Returns the vectors of all relations, without their reverses."""
         return self.relation(torch.arange(self.num_relations, device=self.rel_emb.weight.device))
 
     # Scores ##################################################################################
@@ -155,7 +174,7 @@ class ScoringHead(KGEModel):
         candidates: Tensor | None = None,
         z: Tensor | None = None,
     ) -> Tensor:
-        """Scores the tails of ``(anchor, rel_type, ?)``, as ``[batch, C]``.
+        """Returns the ``[batch, C]`` scores of the tails of ``(anchor, rel_type, ?)``.
 
         Args:
             anchor: ``[batch]``.
@@ -163,34 +182,46 @@ class ScoringHead(KGEModel):
             candidates: ``None`` for all entities, ``[C]`` if shared, or ``[batch, C]``.
             z: An encoder's output to use in place of the table.
         """
+        return self.prepare(anchor, rel_type, z)(candidates)
+
+    def prepare(
+        self, anchor: Tensor, rel_type: Tensor, z: Tensor | None = None
+    ) -> Callable[[Tensor | None], Tensor]:
+        """Returns :meth:`score` for these queries, as a function of the candidates."""
         query = self.query(self.entities(anchor, z), rel_type)
-        scores = self.compare(query, self.entities(candidates, z), rel_type)
-        return scores + self.offset if self.offset else scores
+
+        def scores(candidates: Tensor | None) -> Tensor:
+            found = self.compare(query, self.entities(candidates, z), rel_type)
+            return found + self.offset if self.offset else found
+
+        return scores
 
     def scorer(self, z: Tensor | None = None) -> Callable[..., Tensor]:
-        """:meth:`score` for the present weights, as the evaluator takes it."""
-        if z is None and self.num_nodes <= MAX_JOINED:  # A larger table is not worth its copy.
-            z = self.embed()
-        return partial(self.score, z=z)
+        """Returns :meth:`score` for the present weights, as the evaluator takes it."""
+        return partial(self.score, z=self.scored_table(z))
+
+    def scored_table(self, z: Tensor | None) -> Tensor | None:
+        """Returns the ``z`` to use for many queries: the given one, or the joined tables."""
+        is_small = self.num_nodes <= MAX_JOINED  # A larger table is not worth its copy.
+        return self.embed() if z is None and is_small else z
 
     def forward(
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, z: Tensor | None = None
     ) -> Tensor:
-        """The scores of triples."""
+        """Returns the scores of triples."""
         head, rel, tail = torch.broadcast_tensors(head_index, rel_type, tail_index)
         return self.score(head.flatten(), rel.flatten(), tail.reshape(-1, 1), z).view(head.shape)
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
-        """``[batch, num_relations]`` scores between head and tail vectors, without the offset."""
+        """Returns ``[batch, num_relations]`` scores of head and tail vectors, without offset."""
         count = self.num_relations
         rel = torch.arange(count, device=x.device).repeat_interleave(x.size(0))
         query = self.query(x.repeat(count, 1), rel)
         return self.compare(query, y.repeat(count, 1).unsqueeze(1), rel).view(count, -1).T
 
     def relation_penalty(self, rel_type: Tensor, p: int) -> Tensor:
-        """The sum of :func:`~pyg_relkg.losses.power_penalty` over the relations ``[batch]``."""
-        rel, count = rel_type.unique(return_counts=True)
-        return (power_penalty(self.relation(rel), p, self.is_complex) * count).sum()
+        """Returns :func:`~pyg_relkg.losses.power_penalty` for each of the relations ``[batch]``."""
+        return power_penalty(self.relation(rel_type), p, self.is_complex)
 
     # PyG's training and test protocol ########################################################
 
@@ -198,7 +229,7 @@ class ScoringHead(KGEModel):
     def random_sample(
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The triples with another head in the first half, and another tail in the second.
+        """Returns the triples with another head in the first half, and another tail in the second.
 
         The new entity is uniform over all others. With one entity, the triples stay as they are.
         """
@@ -210,7 +241,7 @@ class ScoringHead(KGEModel):
         return head, rel_type, tail
 
     def loss(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
-        """The loss against one unfiltered negative for each triple, as in PyG."""
+        """Returns the loss against one unfiltered negative for each triple, as in PyG."""
         pos = self(head_index, rel_type, tail_index)
         neg = self(*self.random_sample(head_index, rel_type, tail_index))
         if self.is_complex:  # PyG's ComplEx and RotatE average over positives and negatives.
@@ -227,7 +258,7 @@ class ScoringHead(KGEModel):
         k: int = 10,
         log: bool = True,
     ) -> tuple[float, float, float]:
-        """Mean rank, MRR and Hits@k in PyG's protocol: raw, and for tails only.
+        """Returns mean rank, MRR and Hits@k in PyG's protocol: raw, and for tails only.
 
         Ranks count from 1 and ties are averaged. Published figures are filtered and cover both
         directions: for those, use :func:`pyg_relkg.evaluation.rank_triples`.
@@ -241,6 +272,13 @@ class ScoringHead(KGEModel):
             ranks.append(average_rank(scores, tail_index[rows].long()).cpu().double())
         rank = torch.cat(ranks)
         return float(rank.mean()), float((1 / rank).mean()), float((rank <= k).double().mean())
+
+
+def _start_small(table: Embedding) -> Embedding:
+    """Scales torch's unit normal weights to Xavier's deviation, for heads that never reset them."""
+    with torch.no_grad():
+        table.weight.mul_((2 / max(1, sum(table.weight.shape))) ** 0.5)
+    return table
 
 
 def complex_product(x: Tensor, y: Tensor) -> Tensor:

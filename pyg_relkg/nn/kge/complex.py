@@ -26,6 +26,9 @@ class ComplEx(ScoringHead):
         self.rel_emb_im = self.relation_table(hidden_channels)
         self.reset_parameters()
 
+    def relation_tables(self) -> list[torch.nn.Embedding]:
+        return [self.rel_emb, self.rel_emb_im]
+
     def embed_relation(self, row: Tensor) -> Tensor:
         return torch.cat([self.rel_emb(row), self.rel_emb_im(row)], dim=-1)
 

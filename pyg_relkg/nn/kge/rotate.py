@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead, complex_product
-from pyg_relkg.ops.distance import euclidean_factors, in_tiles, sum_of_moduli
+from pyg_relkg.ops.distance import in_tiles, sum_of_moduli
 
 
 class RotatE(ScoringHead):
@@ -57,15 +57,13 @@ class RotatE(ScoringHead):
             return -in_tiles(sum_of_moduli, query, candidates)
         return -sum_of_moduli(query.unsqueeze(1) - candidates)
 
-    def factors(
-        self, query: Tensor, candidates: Tensor, rel_type: Tensor
-    ) -> tuple[Tensor, Tensor] | None:
-        is_l2 = type(self).compare is RotatE.compare and not self.moduli
-        return euclidean_factors(query, candidates) if is_l2 else None
+    @property
+    def has_factors(self) -> bool:
+        return type(self).compare is RotatE.compare and not self.moduli
 
     @property
     def offset(self) -> float:
         return self.margin
 
     def relation_penalty(self, rel_type: Tensor, p: int) -> Tensor:
-        return self.rel_emb.weight.new_zeros(())  # Every rotation has modulus 1.
+        return self.rel_emb.weight.new_zeros(len(rel_type))  # Every rotation has modulus 1.

@@ -89,13 +89,17 @@ class TransR(ScoringHead):
         ]
         return -torch.cat(parts).index_select(0, order.argsort())
 
+    @property
+    def has_factors(self) -> bool:
+        return type(self).compare is TransR.compare and self.p_norm == 2
+
     def factors(
         self, query: Tensor, candidates: Tensor, rel_type: Tensor
     ) -> tuple[Tensor, Tensor] | None:
         """``|q|^2 - 2 (M^T q) . t + |M t|^2``, where a one-hot vector picks the last term."""
         matrices, group = self._projections(rel_type)
         size = len(matrices) * len(candidates) * self.relation_channels
-        if type(self).compare is not TransR.compare or self.p_norm != 2 or size > MAX_PROJECTED:
+        if not self.has_factors or size > MAX_PROJECTED:
             return None
         projected = candidates @ matrices.transpose(0, 1).flatten(1)
         lengths = power_penalty(projected.view(-1, self.relation_channels), 2)

@@ -1,0 +1,1 @@
+"""Text, files and processes: nothing here knows of graphs."""

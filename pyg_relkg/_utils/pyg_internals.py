@@ -1,0 +1,45 @@
+"""Every private API of PyG that we use. ``tests/_utils/test_internals.py`` checks each one."""
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+from torch_geometric.nn import MessagePassing
+
+# A base class of ours between a layer and PyG's would make PyKEEN take the layer for one of PyG's,
+# and fail on import. So at run time this is a mixin.
+_Base: Any = MessagePassing if TYPE_CHECKING else object
+
+
+class MessagePassingMixin(_Base):
+    """Keeps a layer's real ``propagate``, and tells what PyG has attached to the layer."""
+
+    def has_message_hooks(self) -> bool:
+        """Whether a hook watches ``propagate``, ``message`` or ``aggregate``."""
+        return bool(
+            self._propagate_forward_pre_hooks
+            or self._propagate_forward_hooks
+            or self._message_forward_pre_hooks
+            or self._message_forward_hooks
+            or self._aggregate_forward_pre_hooks
+            or self._aggregate_forward_hooks
+        )
+
+    def explanation_mask(self) -> Tensor | None:
+        """Returns the factor that an explainer puts on each edge, if one is at work."""
+        if not self.explain or self._edge_mask is None:
+            return None
+        return self._edge_mask.sigmoid() if self._apply_sigmoid else self._edge_mask
+
+    def argument_names(self, method: str) -> list[str]:
+        """Returns the arguments that ``message`` or ``aggregate`` takes."""
+        return self.inspector.get_param_names(method)
+
+    def _collect(self, args: Any, edge_index: Any, size: Any, kwargs: dict[str, Any]) -> Any:
+        # Offers all of `propagate`'s arguments as one, `call`. Were they separate, PyG would
+        # refuse a subclass that gives one of those names another type than we do.
+        return super()._collect(args, edge_index, size, kwargs | {"call": kwargs})
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        # PyG would generate a `propagate` for TorchScript. A subclass inherits that in place
+        # of the real one, and then ignores explanation masks.
+        pass

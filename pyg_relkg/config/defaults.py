@@ -1,0 +1,90 @@
+"""Chooses the settings of an embedding model that the user left open."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pyg_relkg.config.models import EMBEDDING_MODELS, HEADS
+from pyg_relkg.config.settings import DEFAULTS, PRESETS, read_toml
+
+BENCHMARKS = ("fb15k-237", "wn18rr")
+LARGE_TABLE, HUGE_TABLE = 2**24, 2**27
+
+
+class Sizes(NamedTuple):
+    entities: int
+    relations: int
+    triples: int
+    """Those for training."""
+
+
+def section(name: str | None) -> dict[str, Any]:
+    """Returns a section of ``default.toml``, or nothing if there is none of that name."""
+    return read_toml(PRESETS / "default.toml").get(name or "", {})
+
+
+def benchmark_preset(model: str, sizes: Sizes) -> tuple[str, dict[str, Any]] | None:
+    """Returns the name of the benchmark that has these sizes, and its settings for ``model``."""
+    for name in BENCHMARKS:
+        preset = read_toml(PRESETS / f"{name}.toml")
+        if preset["sizes"] == list(sizes) and model in preset:
+            return name, preset["all"] | preset[model]
+    return None
+
+
+def embedding_defaults(
+    model: str, given: Mapping[str, Any], sizes: Sizes, own_width: int | None = None
+) -> dict[str, Any]:
+    """Each source overrides the one before: the model, the graph's size, a benchmark, the user.
+
+    A model of the user's own has its ``own_width``, and no section or preset.
+    """
+    encoder, head = EMBEDDING_MODELS.get(model, (None, model))
+    values = DEFAULTS | section("embedding") | section(head)
+    if encoder is not None:
+        values |= section(encoder) | section(model)
+    values |= _for_size(values, given, sizes)
+    if (preset := benchmark_preset(model, sizes)) is not None:
+        values |= preset[1]
+    values |= _for_choices(values, given, head)
+    values |= given
+
+    width = own_width or values["hidden_channels"] * HEADS[head].width
+    if sizes.entities * width > HUGE_TABLE:
+        values |= section("huge") | dict(given)
+    if values["num_blocks"] and "num_blocks" not in given:
+        values["num_blocks"] = math.gcd(values["num_blocks"], width)
+    values.setdefault("validate_every", min(10, math.ceil(values["epochs"] / 20)))
+    return values
+
+
+def _for_size(values: dict[str, Any], given: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
+    """The rules at the top of ``default.toml``."""
+    # Sparse graphs overfit sooner: the penalty is given for 20 triples an entity.
+    density = min(60.0, max(2.0, sizes.triples / sizes.entities))
+    penalty_weight = values["penalty_weight"] * (20 / density) ** 0.7
+    width = values["hidden_channels"]
+    while width >= 128 and sizes.entities * width > LARGE_TABLE:
+        width //= 2
+    small_batch = min(max(16, sizes.triples // values["batches"]), math.ceil(sizes.triples / 4))
+    batch_size = min(values["batch_size"], small_batch)
+    steps_in_epoch = math.ceil(sizes.triples / (given.get("batch_size") or batch_size))
+    return {
+        "penalty_weight": float(f"{penalty_weight:.2g}"),
+        "hidden_channels": width,
+        "batch_size": batch_size,
+        "epochs": min(values["epochs"], max(5, values["steps"] // steps_in_epoch)),
+    }
+
+
+def _for_choices(values: dict[str, Any], given: Mapping[str, Any], head: str) -> dict[str, Any]:
+    """What goes with another loss, penalty or form of weights than the model's usual one."""
+    changes: dict[str, Any] = {}
+    if (loss := given.get("loss", values["loss"])) != values["loss"]:
+        changes |= section(loss) | section(f"{loss}-{head}")
+    penalty, weight = ((values | changes)[name] for name in ("penalty", "penalty_weight"))
+    if "penalty" in given and (given["penalty"] != penalty or not weight):
+        changes |= section(given["penalty"])
+    if given.get("num_bases"):
+        changes["num_blocks"] = 0
+    return changes

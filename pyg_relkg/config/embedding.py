@@ -1,0 +1,174 @@
+"""The recipe of a scoring head, alone or on an encoder."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from pyg_relkg import nn
+from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.settings import Settings, settings_of
+from pyg_relkg.config import settings as groups
+from pyg_relkg.config.defaults import benchmark_preset, embedding_defaults, section
+from pyg_relkg.config.embedding_memory import embedding_need
+from pyg_relkg.config.models import CUSTOM, EMBEDDING_MODELS, ENCODERS, HEADS
+from pyg_relkg.config.recipe import Need, Recipe
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.optim import RowOptimizer
+from pyg_relkg.training.hiding import EdgeHiding
+from pyg_relkg.training.hiding_groups import hiding_groups
+from pyg_relkg.training.link_objective import LinkObjective
+from pyg_relkg.training.settings import LinkLoss, Schedule
+from pyg_relkg.training.trainer import Stage
+
+SPARSE_FROM = 10
+"""From this many entities for each triple of a batch, it pays to update only the rows touched."""
+
+
+class PredictorRecipe(Recipe):
+    """What built-in embedding models share with those of the user's own."""
+
+    has_encoder: bool
+    can_sample: bool
+    own_width: int | None = None
+    matrices: str | None = None
+
+    def reads(self) -> set[str]:
+        names = set(settings_of(groups.General, groups.Data, Schedule, groups.Steps, LinkLoss))
+        return names | set(settings_of(groups.Encoding)) if self.has_encoder else names
+
+    def choose(self, given: Mapping[str, Any]) -> Settings:
+        values = embedding_defaults(self.name, given, self.sizes, self.own_width)
+        Settings(values).group(LinkLoss)  # Refuses terms that do not go together.
+        if values["batch_size"] < 1:
+            raise ValueError("Expected 'batch_size' to be at least 1 (got 0)")
+        return self.settings(values | {"model": self.name})
+
+    def sampled(self, given: Mapping[str, Any]) -> Settings | None:
+        if not self.can_sample or given.get("num_neighbors") == 0:
+            return None
+        return self.choose(section("link-sampled") | dict(given))
+
+    def stage(self, model: nn.LinkPredictor, settings: Settings, world: World) -> Stage:
+        device = next(model.parameters()).device
+        objective = LinkObjective(
+            model,
+            self.graph.messages_on(device),
+            settings.group(LinkLoss),
+            settings.batch_size,
+            self._hiding(model, settings, device) if self.has_encoder else None,
+            self.graph.type_constraint(device),
+            world,
+        )
+        return Stage(model, objective, self._optimizer(model, settings), settings.group(Schedule))
+
+    def _hiding(
+        self, model: nn.LinkPredictor, settings: Settings, device: torch.device
+    ) -> EdgeHiding:
+        graph, supervision = self.graph, None
+        if graph.supervision is not None:
+            supervised = graph.mirrored(graph.train[graph.supervision])
+            supervision = (
+                graph.messages_on("cpu").triples.isin(supervised, graph.num_nodes).to(device)
+            )
+        hops = model.hops(settings.num_neighbors) if settings.num_neighbors else None
+        return EdgeHiding(
+            graph.messages_on(device), hiding_groups(graph).to(device), supervision, hops
+        )
+
+    def _optimizer(self, model: nn.LinkPredictor, settings: Settings) -> torch.optim.Optimizer:
+        # A rate of 0 stands for `lr`. Checkpoints count on one group for each parameter, in order.
+        rates = dict.fromkeys(model.parameters(), settings.get("encoder_lr"))
+        rates |= dict.fromkeys(model.head.parameters(), None)
+        if self.matrices is not None:
+            rates[model.head.get_parameter(f"{self.matrices}.weight")] = settings.matrix_lr
+        each = [{"params": [weight], "lr": lr or settings.lr} for weight, lr in rates.items()]
+        return RowOptimizer(each, settings.optimizer, settings.lr)
+
+    def _summary(self, width: int, settings: Settings) -> str:
+        return (
+            f"width {width}, {settings.loss} loss, batches of {settings.batch_size:,}, "
+            f"up to {settings.epochs} epochs"
+        )
+
+
+class EmbeddingRecipe(PredictorRecipe):
+    """A built-in model, as the table of models describes it."""
+
+    def __init__(self, name: str, graph: KnowledgeGraph) -> None:
+        super().__init__(name, graph)
+        encoder, head = EMBEDDING_MODELS[name]
+        self.head, self.encoder = HEADS[head], ENCODERS[encoder] if encoder else None
+        self.has_encoder = self.can_sample = encoder is not None
+        self.matrices = self.head.matrices
+
+    def reads(self) -> set[str]:
+        own = *self.head.settings, *(self.encoder.settings if self.encoder else ())
+        return super().reads() | {*settings_of(groups.Embedding), *own}
+
+    def need(self, settings: Settings) -> Need:
+        with torch.device("meta"):
+            sketch = self.build(settings)
+        return embedding_need(sketch, settings, self.graph)
+
+    def build(self, settings: Settings) -> nn.LinkPredictor:
+        head = self._head(settings)
+        if self.encoder is None:
+            return nn.LinkPredictor(head)
+        options = {argument: settings[name] for argument, name in self.encoder.options.items()}
+        options = {key: None if type(v) is int and v == 0 else v for key, v in options.items()}
+        width, relations = head.entity_channels, 2 * self.graph.num_relations
+        cls = getattr(nn, self.encoder.cls)
+        encoder = cls(width, width, settings.num_layers, relations, **options)
+        for conv in encoder.convs:
+            conv.get_parameter(self.encoder.relation_weights).data.mul_(settings.encoder_init_scale)
+        return nn.LinkPredictor(head, encoder, self.graph.features_by_start)
+
+    def _head(self, settings: Settings) -> nn.ScoringHead:
+        graph, names = self.graph, ("hidden_channels", "learn_reverse", *self.head.options)
+        options = {name: settings[name] for name in names}
+        head = getattr(nn, self.head.cls)(graph.num_nodes, graph.num_relations, **options)
+
+        scales = dict.fromkeys(head.entity_tables(), settings.init_scale)
+        scales |= dict.fromkeys(head.relation_tables(), settings.relation_init_scale)
+        for table in head.children():
+            if scales.get(table):
+                torch.nn.init.normal_(table.weight, std=scales[table])
+
+        looks_up_rows = self.encoder is None or settings.num_neighbors != 0
+        for table in head.entity_tables():
+            table.sparse = looks_up_rows and graph.num_nodes > SPARSE_FROM * settings.batch_size
+        if self.head.sparse is not None:
+            head.get_submodule(self.head.sparse).sparse = True
+        return head
+
+    def summary(self, settings: Settings) -> str:
+        return self._summary(settings.hidden_channels * self.head.width, settings)
+
+    def notes(self) -> Iterator[str]:
+        if (preset := benchmark_preset(self.name, self.sizes)) is not None:
+            yield f"The graph has the sizes of {preset[0]}, so {self.name} takes that preset"
+        if self.graph.features and self.encoder is None:
+            yield f"The node features are not used: {self.name} has no encoder to read them"
+
+
+class CustomRecipe(PredictorRecipe):
+    """A model that the user's own function made."""
+
+    def __init__(self, model: nn.LinkPredictor, graph: KnowledgeGraph) -> None:
+        super().__init__(CUSTOM, graph)
+        self.model, self.own_width = model, model.head.entity_channels
+        self.has_encoder, self.can_sample = model.encoder is not None, model.runs_by_layer
+
+    def need(self, settings: Settings) -> Need:
+        return embedding_need(self.model, settings, self.graph)
+
+    def build(self, settings: Settings) -> nn.LinkPredictor:
+        return self.model
+
+    def summary(self, settings: Settings) -> str:
+        return self._summary(self.model.head.entity_channels, settings)
+
+    def notes(self) -> Iterator[str]:
+        if self.graph.features and len(self.model.features) == 0:
+            yield "The node features are not used: the model was not built with them"

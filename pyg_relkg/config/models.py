@@ -1,0 +1,76 @@
+"""The table of models. Each head and encoder is described here, once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+CUSTOM = "custom"
+"""The name that a run records for a model of the user's own."""
+
+
+@dataclass(frozen=True)
+class Head:
+    cls: str
+    """Its class in ``pyg_relkg.nn``, by name, since the command's help must not import torch."""
+    options: tuple[str, ...] = ()
+    """The settings that are arguments of the class."""
+    width: int = 1
+    """The numbers that an entity has for each hidden channel."""
+    matrices: str | None = None
+    """The table that trains at ``matrix_lr``."""
+    sparse: str | None = None
+    """A table of which a step looks up only a few rows, however small the graph."""
+    cannot_express: tuple[str, ...] = ()
+    """Relation patterns. ``docs/heads.md`` has the arguments."""
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return (*self.options, "matrix_lr") if self.matrices else self.options
+
+
+@dataclass(frozen=True)
+class Encoder:
+    cls: str
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The setting for each argument of the class. A count of 0 is passed as ``None``."""
+    relation_weights: str = "weight"
+    """The parameter of each layer that ``encoder_init_scale`` scales."""
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        return ("num_layers", "encoder_init_scale", *self.options.values())
+
+
+HEADS = {
+    "transe": Head("TransE", ("p_norm", "normalize"), cannot_express=("symmetry", "1-to-N")),
+    "transr": Head(
+        "TransR", ("p_norm", "relation_channels"), matrices="proj_emb", sparse="proj_emb"
+    ),
+    "distmult": Head("DistMult", cannot_express=("antisymmetry", "inversion", "composition")),
+    "complex": Head("ComplEx", width=2, cannot_express=("composition",)),
+    "rotate": Head("RotatE", ("moduli",), width=2, cannot_express=("1-to-N",)),
+    "rescal": Head("RESCAL", matrices="rel_emb"),
+}
+ENCODERS = {
+    "rgcn": Encoder(
+        "RGCN",
+        {
+            "dropout": "encoder_dropout",
+            "edge_dropout": "edge_dropout",
+            "residual": "residual",
+            "num_bases": "num_bases",
+            "num_blocks": "num_blocks",
+        },
+    ),
+}
+
+EMBEDDING_MODELS: dict[str, tuple[str | None, str]] = {
+    **{head: (None, head) for head in HEADS},
+    **{f"{encoder}-{head}": (encoder, head) for encoder in ENCODERS for head in HEADS},
+}
+"""The encoder and the head that each name stands for."""
+
+MODELS = tuple(EMBEDDING_MODELS)
+
+
+def default_model(has_features: bool) -> str:
+    return "rgcn-complex" if has_features else "complex"

@@ -1,0 +1,92 @@
+"""What a run needs to know about its model: the one thing that differs between kinds of model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.settings import Settings
+from pyg_relkg.config.defaults import Sizes
+from pyg_relkg.config.settings import DEFAULTS, SETTINGS
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.training.trainer import Stage
+
+FLOATS_PER_TRIPLE = 40
+"""The indexes of the queries, the messages and the known triples, and room to sort them."""
+
+
+class Need(NamedTuple):
+    """The memory that training takes at its peak."""
+
+    floats: int
+    sizes: str
+    """What makes it so large, in words."""
+    options: str
+    """The options that would lower it."""
+
+    @property
+    def bytes(self) -> int:
+        return 4 * self.floats
+
+
+class Recipe(ABC):
+    """Chooses a model's settings for one graph, and builds the model and its training from them."""
+
+    def __init__(self, name: str, graph: KnowledgeGraph) -> None:
+        self.name, self.graph = name, graph
+        self.sizes = Sizes(graph.num_nodes, graph.num_relations, len(graph.train))
+
+    @abstractmethod
+    def reads(self) -> set[str]:
+        """Returns the names of the settings that the model reads."""
+
+    @abstractmethod
+    def choose(self, given: Mapping[str, Any]) -> Settings:
+        """Returns the ``given`` settings, completed to suit the graph."""
+
+    def sampled(self, given: Mapping[str, Any]) -> Settings | None:
+        """Returns settings that need less memory than :meth:`choose` gives, if there are any."""
+        return None
+
+    @abstractmethod
+    def need(self, settings: Settings) -> Need:
+        """Returns the memory that training needs, without allocating anything large."""
+
+    @abstractmethod
+    def build(self, settings: Settings) -> torch.nn.Module:
+        """Returns a new model on the CPU."""
+
+    @abstractmethod
+    def stage(self, model: Any, settings: Settings, world: World) -> Stage:
+        """Returns how ``model``, which :meth:`build` made, is trained."""
+
+    @abstractmethod
+    def summary(self, settings: Settings) -> str:
+        """Returns the main settings in a few words."""
+
+    def notes(self) -> Iterator[str]:
+        """Yields what the user should know about how the settings were chosen."""
+        yield from ()
+
+    def settings(self, values: Mapping[str, Any]) -> Settings:
+        """Returns those of ``values`` that the model reads. Missing ones take their default."""
+        values, names = DEFAULTS | dict(values), self.reads()
+
+        def is_read(name: str) -> bool:
+            other, choices = SETTINGS[name].only_with or (None, ())
+            return name in names and name in values and (other is None or values[other] in choices)
+
+        return Settings({name: values[name] for name in SETTINGS if is_read(name)})
+
+
+def weights_need(
+    model: torch.nn.Module, copies: int, working: int, sizes: str, options: str
+) -> Need:
+    """Adds the weights, the best weights, ``copies`` more, and a dense gradient with its parts."""
+    total = sum(weight.numel() for weight in model.parameters())
+    tables = (each for each in model.modules() if isinstance(each, torch.nn.Embedding))
+    dense = total - sum(table.weight.numel() for table in tables if table.sparse)
+    floats = (copies + 2) * total + 2 * dense + working
+    return Need(floats, f"{total:,} parameters; {sizes}", options)

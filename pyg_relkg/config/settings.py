@@ -1,0 +1,171 @@
+"""Every setting, in small groups, with its meaning, range and default.
+
+A model's section in ``presets/default.toml`` may override a default. The command's options and
+``docs/settings.md`` are made from these groups.
+"""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyg_relkg._utils.settings import setting, settings_of
+from pyg_relkg._utils.text import unknown
+from pyg_relkg.config.models import MODELS
+from pyg_relkg.training.settings import LinkLoss, Schedule
+
+PRESETS = Path(__file__).parents[1] / "presets"
+NAMED_CONFIGS = ("textbook",)
+MAX_WIDTH = 100_000
+
+
+@dataclass(frozen=True)
+class General:
+    """The run"""
+
+    model: str = setting(None, "the model", kind=str, choices=MODELS)
+    seed: int = setting(0, "decides the split, the first weights and every draw", 0, 2**63 - 1)
+    device: str = setting("auto", "cpu, cuda, cuda:1, mps...; auto takes CUDA if there is one")
+
+
+@dataclass(frozen=True)
+class Data:
+    """What is held out"""
+
+    symmetric: tuple[str, ...] = setting((), "a relation that holds in both directions")
+    target_relation: tuple[str, ...] = setting((), "a relation to hold out, stop on and report")
+    val_ratio: float = setting(
+        None, "share drawn for validation, if none is given", 0, 0.9, kind=float
+    )
+    test_ratio: float = setting(
+        None, "share drawn for testing, if none is given", 0, 0.9, kind=float
+    )
+    all_facts: bool = setting(False, "train on everything, with nothing held out")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The steps of an embedding model or a classifier"""
+
+    batch_size: int = setting(2000, "triples in a step; for a classifier, labels, and 0 for all")
+    optimizer: str = setting("adam", "the optimiser", choices=("adam", "adagrad"))
+    lr: float = setting(0.025, "learning rate", 1e-12)
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The vectors of entities and relations"""
+
+    hidden_channels: int = setting(128, "width; the rank for complex and rotate", 1, MAX_WIDTH)
+    init_scale: float = setting(0.1, "deviation of the first entity vectors; 0 for the head's own")
+    relation_init_scale: float = setting(0.0, "the same for relation vectors")
+    learn_reverse: bool = setting(True, "give reversed relations their own parameters")
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    """Single heads"""
+
+    p_norm: int = setting(2, "L1 or L2 distance", 1, 2)
+    normalize: bool = setting(False, "scale entities to unit norm")
+    moduli: bool = setting(False, "sum of moduli in place of the L2 norm")
+    relation_channels: int = setting(0, "width of the relation space; 0 as entities", 0, MAX_WIDTH)
+    matrix_lr: float = setting(0.0, "learning rate of the matrices; 0 for the same as lr")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Training with any encoder"""
+
+    encoder_lr: float = setting(0.0, "learning rate of the encoder; 0 for the same as lr")
+    num_neighbors: int = setting(
+        0, "edges sampled for a node and relation; -1 for all, 0 for the whole graph", -1
+    )
+    supervision: str = setting(
+        "fresh",
+        "whether each step or a fixed share picks the edges to predict",
+        choices=("fresh", "fixed"),
+    )
+    disjoint_train_ratio: float = setting(
+        0.2,
+        "share of the edges that is predicted",
+        0.01,
+        0.99,
+        only_with=("supervision", ("fixed",)),
+    )
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    """The layers of an encoder"""
+
+    num_layers: int = setting(1, "layers", 1, 100)
+    num_bases: int = setting(0, "bases; 0 for none", 0, MAX_WIDTH)
+    num_blocks: int = setting(0, "diagonal blocks; 0 for none")
+    residual: bool = setting(True, "add each layer's input to its output")
+    encoder_dropout: float = setting(0.2, "dropout on each layer's input", 0, 0.99)
+    edge_dropout: float = setting(0.0, "share of message edges dropped in a step", 0, 0.99)
+    encoder_init_scale: float = setting(0.1, "factor on the layers' first relation weights")
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A classifier"""
+
+    weight_decay: float = setting(0.0005, "L2 penalty on the first layer")
+    embedding_channels: int = setting(
+        0, "width of a learned vector for each entity; 0 for one-hot input", 0, MAX_WIDTH
+    )
+
+
+LINK_GROUPS = (
+    General,
+    Data,
+    Schedule,
+    Steps,
+    LinkLoss,
+    Embedding,
+    HeadOptions,
+    Encoding,
+    EncoderOptions,
+)
+GROUPS = (*LINK_GROUPS, Classifier)
+SETTINGS = settings_of(*GROUPS)
+DEFAULTS = {name: about.default for name, about in SETTINGS.items() if about.default is not None}
+
+TASK_SETTINGS = {
+    "link": tuple(settings_of(*LINK_GROUPS)),
+    "classify": (
+        *("seed", "device", "test_ratio", "all_facts", "epochs", "minutes", "batch_size", "lr"),
+        *("hidden_channels", "num_neighbors", "num_layers", "num_bases", *settings_of(Classifier)),
+    ),
+}
+
+
+def checked(task: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns ``values`` in their proper types, or raises for the first that is wrong."""
+    result = {}
+    for key, value in values.items():
+        if (name := key.replace("-", "_")) not in TASK_SETTINGS[task]:
+            raise unknown("setting", key, TASK_SETTINGS[task])
+        result[name] = SETTINGS[name].checked(name, value)
+    return result
+
+
+def given_settings(
+    task: str, config: str | Path | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns the settings that the user chose. ``options`` override those of ``config``."""
+    if config is not None and str(config).lower() in NAMED_CONFIGS and not Path(config).is_file():
+        config = PRESETS / f"{str(config).lower()}.toml"
+    from_file = {} if config is None else read_toml(config)
+    from_options = {name: value for name, value in options.items() if value is not None}
+    return checked(task, from_file) | checked(task, from_options)
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None

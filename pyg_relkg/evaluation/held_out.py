@@ -1,0 +1,82 @@
+"""Ranks a graph's held-out triples by the protocol that the graph calls for."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyg_relkg._utils.distributed import World
+from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
+from pyg_relkg.evaluation.ogb import official_ranker
+from pyg_relkg.evaluation.ranking import metrics, rank_triples
+from pyg_relkg.evaluation.scoring import Scorer, chunk_size_for
+from pyg_relkg.triples import SIDES
+
+MIN_VALIDATION, MAX_VALIDATION, VALIDATION_SCORES = 1_000, 10_000, 2 * 10**9
+
+
+class HeldOut:
+    """``targets`` limits the triples to those of some relations."""
+
+    def __init__(self, graph: KnowledgeGraph, targets: Sequence[int] = ()) -> None:
+        self.graph, self.targets = graph, targets
+
+    def rows(self, split: str) -> Tensor:
+        """Returns the positions of the triples that count."""
+        return self.graph.split(split).has_relation(self.targets).nonzero().view(-1)
+
+    def validation_sample(self) -> Tensor:
+        """The rows that every validation during training ranks: fewer as entities grow."""
+        candidates = 1 if self.graph.negatives else self.graph.num_nodes
+        size = min(MAX_VALIDATION, max(MIN_VALIDATION, VALIDATION_SCORES // candidates))
+        rows = self.rows("val")
+        return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:size]]
+
+    def rank(
+        self,
+        scorer: Scorer,
+        split: str,
+        device: torch.device,
+        world: World,
+        filtered: bool = True,
+        rows: Tensor | None = None,
+    ) -> pd.DataFrame:
+        graph, rows = self.graph, self.rows(split) if rows is None else rows
+        if len(rows) == 0:
+            raise ValueError(f"This run has no {split} triples: none were held out")
+        options: dict[str, Any]
+        if (lists := graph.negatives.get(split)) is not None:
+            is_whole = torch.equal(rows, torch.arange(lists.size(1)))  # Then they need no copy.
+            candidates = dict(zip(SIDES, lists if is_whole else lists[:, rows], strict=True))
+            options = {"candidates": candidates, "ranker": official_ranker(graph.benchmark)}
+        else:
+            options = {
+                "known": graph.known_on(device) if filtered else None,
+                "types": graph.type_constraint(device),
+                "chunk_size": chunk_size_for(graph.num_nodes),
+            }
+        triples, sizes = graph.split(split)[rows].to(device), (graph.num_nodes, graph.num_relations)
+        return rank_triples(scorer, triples, *sizes, **options, world=world)
+
+    def summary(
+        self, ranks: pd.DataFrame, split: str, ks: Sequence[int] = (1, 3, 10), filtered: bool = True
+    ) -> dict[str, Any]:
+        graph = self.graph
+        protocol = {
+            "split": split,
+            "filter": list(SPLITS) if filtered else [],
+            "sides": list(SIDES),
+            "ties": "average",
+            "candidates": "entities of a fitting type" if graph.counts[1:] else "all entities",
+            "relations": [graph.relations[rel] for rel in self.targets] or "all",
+        }
+        if (lists := graph.negatives.get(split)) is not None:
+            protocol |= {
+                "filter": [],
+                "candidates": f"the {lists.size(2)} official negatives of {graph.benchmark}",
+                "evaluator": f"ogb {version('ogb')}",
+            }
+        return {**metrics(ranks, ks), "protocol": protocol}

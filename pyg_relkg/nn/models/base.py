@@ -1,0 +1,56 @@
+"""What all link models share: bind to a graph, prepare queries, score candidates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.neighbors import MessageGraph
+
+Scores = Callable[[Tensor | None], Tensor]
+"""Gives a batch's ``[batch, C]`` scores of ``[C]`` or ``[batch, C]`` ids, or of all entities."""
+
+
+class Binding(ABC):
+    """A link model on one graph, for the weights that the model had when it was bound.
+
+    Calling it scores queries in one go, so it is a scorer for
+    :func:`~pyg_relkg.evaluation.rank_triples`.
+    """
+
+    @abstractmethod
+    def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
+        """Does the work that a batch of tail queries needs only once.
+
+        Args:
+            anchor: ``[batch]``.
+            rel: ``[batch]``. ``r + num_relations`` asks for the heads of ``r``.
+
+        Returns:
+            A function that scores any candidates for these queries, as often as needed.
+        """
+
+    def __call__(self, anchor: Tensor, rel: Tensor, candidates: Tensor | None = None) -> Tensor:
+        """Returns the ``[batch, C]`` scores of ``candidates``, or of all entities."""
+        return self.prepare(anchor, rel)(candidates)
+
+    def entity_vectors(self, ids: Tensor) -> Tensor | None:
+        """Returns the vectors that are scored for these entities, if the model has any."""
+        return None
+
+    def relation_vectors(self) -> Tensor | None:
+        """Returns a vector for each relation, if the model has any."""
+        return None
+
+
+class LinkModel(torch.nn.Module, ABC):
+    """A model that scores links, and takes its graph as an argument."""
+
+    @abstractmethod
+    def bind(self, graph: MessageGraph) -> Binding:
+        """Does the work that all queries on ``graph`` share. Call ``eval()`` first to rank.
+
+        Returns:
+            The model on that graph.
+        """

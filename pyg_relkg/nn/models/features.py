@@ -1,0 +1,26 @@
+import torch
+from torch import Tensor
+
+
+class NodeFeatures(torch.nn.Module):
+    """Adds projected features to the rows of a table from ``start`` on."""
+
+    x: Tensor
+
+    def __init__(self, x: Tensor, start: int, channels: int) -> None:
+        super().__init__()
+        x = x.float()
+        spread = x.std(0, correction=0)
+        x = (x - x.mean(0)) / spread.where(spread > 1e-6 * x.abs().amax(0), torch.inf)
+        self.register_buffer("x", x / x.size(1) ** 0.5, persistent=False)
+        self.start = start
+        self.weight = torch.nn.Parameter(torch.randn(x.size(1), channels) * 0.1)
+
+    def forward(self, table: Tensor, nodes: Tensor | None = None) -> Tensor:
+        """``table`` has a row for each of ``nodes``, or for every entity."""
+        if nodes is not None:
+            row = nodes - self.start
+            own = ((row >= 0) & (row < self.x.size(0))).nonzero().view(-1)
+            return table.index_add(0, own, self.x[row[own]] @ self.weight)
+        after = table.size(0) - self.start - self.x.size(0)
+        return table + torch.nn.functional.pad(self.x @ self.weight, (0, 0, self.start, after))

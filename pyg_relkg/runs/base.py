@@ -1,0 +1,87 @@
+"""What all runs have: a graph, settings, a model and its results."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from pyg_relkg._utils.distributed import ALONE
+from pyg_relkg._utils.seeding import seeded
+from pyg_relkg._utils.settings import Settings
+from pyg_relkg.config.recipe import Recipe
+from pyg_relkg.data.vocabulary import Vocabulary
+from pyg_relkg.runs.storage import RunFolder, graph_files
+from pyg_relkg.runs.writer import RunWriter
+from pyg_relkg.training.trainer import Record, Trainer
+
+
+class Run(ABC):
+    """A model with its graph, settings and results.
+
+    Attributes:
+        graph: The facts as ids, with their names and splits.
+        settings: The settings that the model reads, as attributes and as a mapping.
+        model: The ``torch.nn.Module``.
+        path: The run folder, or ``None`` if the run is only in memory.
+        metrics: The metrics of each held-out split, and how they were measured.
+        history: A record of each epoch.
+    """
+
+    task: ClassVar[str]
+    monitor: ClassVar[str]
+
+    def __init__(self, recipe: Recipe, settings: Settings, device: torch.device) -> None:
+        self.recipe, self.graph, self.settings = recipe, recipe.graph, settings
+        with seeded(settings.seed, 0, torch.device("cpu")):
+            self.model = recipe.build(settings).to(device).eval()
+        self.vocabulary = Vocabulary(self.graph)
+        self.path: Path | None = None
+        self.metrics: dict[str, Any] = {}
+        self.history: list[Record] = []
+        self.world = ALONE  # The processes that share training and evaluation, while those go on.
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model is."""
+        return next(self.model.parameters()).device
+
+    def save(self, out: str | Path, overwrite: bool = False) -> None:
+        """Writes the run into a folder that :func:`pyg_relkg.load` opens."""
+        folder = RunWriter(out, resume=False, overwrite=overwrite)
+        folder.check_free()
+        with folder.locked():
+            folder.begin(self.task, dict(self.settings), self.data_files())
+            self.finish(folder)
+
+    # For the job #############################################################################
+
+    @abstractmethod
+    def trainer(self) -> Trainer:
+        """Returns a trainer for the model."""
+
+    @abstractmethod
+    def measure(self) -> dict[str, Any]:
+        """Returns what ``metrics`` is to hold."""
+
+    @abstractmethod
+    def write_extras(self, folder: Path) -> None:
+        """Writes the files that are for people, and that nothing reads back."""
+
+    def data_files(self) -> dict[str, bytes]:
+        return graph_files(self.graph)
+
+    def restore(self, folder: RunFolder) -> None:
+        weights, self.history, self.metrics = folder.results()
+        try:
+            self.model.load_state_dict(weights)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise ValueError(
+                f"The weights in {folder.path} do not fit the model: {detail}"
+            ) from None
+        self.path = folder.path
+
+    def finish(self, folder: RunWriter) -> None:
+        folder.finish(self.model.state_dict(), self.history, self.metrics, self.write_extras)
+        self.path = folder.path

@@ -1,0 +1,206 @@
+"""Takes a model through training and into its run folder, whatever the task."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pyg_relkg._utils.devices import free_bytes, pick_device
+from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.text import say
+from pyg_relkg.config.recipe import Recipe
+from pyg_relkg.config.settings import DEFAULTS
+from pyg_relkg.runs.base import Run
+from pyg_relkg.runs.manifest import digest
+from pyg_relkg.runs.memory import check_fits, fitting_settings
+from pyg_relkg.runs.storage import RunFolder
+from pyg_relkg.runs.writer import RunWriter
+from pyg_relkg.training.trainer import Callback, Record, Trainer, best_record
+
+R = TypeVar("R", bound=Run)
+STOPS = {
+    "epochs": "Finished",
+    "minutes": "Out of time",
+    "patience": "No more gain",
+    "callback": "Stopped by the callback",
+}
+RATIOS = ("val_ratio", "test_ratio")
+CHECKPOINT_SHARE = 0.03
+"""Checkpoints come as often as they can while they take at most this share of the time."""
+
+
+class Job:
+    """One call of ``train`` or ``classify``. Of several ranks, only the first has the folder.
+
+    Attributes:
+        given: The settings that the user chose.
+        saved: The settings of the run to resume, or ``None`` if there is none.
+        values: The settings that are known before the graph is: defaults, saved and given ones.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        given: Mapping[str, Any],
+        out: str | Path | None,
+        resume: bool,
+        overwrite: bool,
+        verbose: bool,
+        world: World,
+    ) -> None:
+        self.task, self.given, self.out, self.resume, self.world = task, given, out, resume, world
+        self.verbose = verbose and world.rank == 0
+        self.folder = (
+            RunWriter(out, resume, overwrite) if out is not None and world.rank == 0 else None
+        )
+        self.saved = world.broadcast(self._open_folder)
+        self.values = DEFAULTS | (self.saved or {}) | dict(given)
+        self.device = pick_device(self.values["device"], world)
+
+    def say(self, text: str) -> None:
+        if self.verbose and text:
+            say(text)
+
+    def _open_folder(self) -> dict[str, Any] | None:
+        if self.folder is not None:
+            self.folder.check_free()
+        elif self.resume:
+            raise ValueError("--resume needs the run's folder as --out")
+        return self._saved_settings()
+
+    def _saved_settings(self) -> dict[str, Any] | None:
+        if not (self.resume and self.folder is not None and self.folder.exists()):
+            return None
+        if (task := self.folder.manifest()["task"]) != self.task:
+            raise ValueError(f"Cannot resume {self.out}: its task is {task!r}")
+        return self.folder.settings()
+
+    def _check_unchanged(self, saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        names = [name for name in now if name in saved and name != "device"]
+        changes = [f"{n} was {saved[n]!r}, now {now[n]!r}" for n in names if now[n] != saved[n]]
+        if changes:
+            raise ValueError(f"Cannot resume {self.out} with other settings: {'; '.join(changes)}")
+
+    # Setting up ##############################################################################
+
+    def set_up(self, cls: type[R], recipe: Recipe, ratios: Mapping[str, float]) -> R:
+        """Returns the untrained run, with settings that suit its graph and the free memory.
+
+        ``ratios`` are the shares of those splits that were drawn. Others are not read.
+        """
+        free = free_bytes(self.device, self.world)
+        if self.saved is not None:
+            settings = recipe.settings(self.saved | {"device": self.values["device"]})
+            self._check_unchanged(settings, self.given)
+            check_fits(recipe.need(settings), free, self.device)
+        else:
+            given = {name: v for name, v in self.given.items() if name not in RATIOS}
+            settings = fitting_settings(recipe, given | dict(ratios), free, self.device, self.say)
+        if unused := sorted(self.given.keys() - settings.keys()):
+            warnings.warn(f"{recipe.name} does not use {', '.join(unused)} here", stacklevel=3)
+        return cls(recipe, settings, self.device)
+
+    # Training ################################################################################
+
+    def execute(self, run: R, callback: Callback | None = None) -> R:
+        """Returns ``run``, trained, measured and saved."""
+        world = run.world = self.world
+        for note in run.recipe.notes() if self.saved is None else ():
+            self.say(note)
+        place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
+        self.say(f"Training {run.recipe.name} on {place}: {run.recipe.summary(run.settings)}")
+        with ExitStack() as held:
+            if self._train(run, held, callback):
+                run.metrics = {**run.measure(), "best_epoch": _best_epoch(run)}
+                world.broadcast(lambda: self._finish(run))
+        results = world.broadcast(lambda: (run.path, run.history, run.metrics))
+        run.path, run.history, run.metrics = results
+        run.world = ALONE  # From here on, any rank may use the run by itself.
+        return run
+
+    def _train(self, run: Run, held: ExitStack, callback: Callback | None) -> bool:
+        """False if the run is finished already. The trainer's memory is free on return."""
+        trainer = run.trainer()
+        if not self._begin(run, trainer, held):
+            self.world.broadcast_tensors(run.model.state_dict())
+            return False
+        recorder = None if self.folder is None else _recorder(self.folder, trainer)
+        trainer.fit(recorder, callback, progress=self.verbose)
+        run.history, last = trainer.history, trainer.history[-1]
+        self.say(
+            f"{STOPS[last['stop']]} after {last['epoch']} epochs and {last['seconds']:.0f} s; "
+            f"keeping the weights of epoch {_best_epoch(run)}"
+        )
+        return True
+
+    def _begin(self, run: Run, trainer: Trainer, held: ExitStack) -> bool:
+        files = run.data_files() if self.folder is not None or self.world.size > 1 else {}
+        self._check_alike(run, files)
+        return self.world.broadcast(lambda: self._take_folder(run, files, trainer, held))
+
+    def _check_alike(self, run: Run, files: dict[str, bytes]) -> None:
+        if self.world.size == 1:
+            return
+        own = {**run.settings, "device": run.device.type, "data": list(map(digest, files.values()))}
+        first, *others = self.world.gather(own)
+        for rank, other in enumerate(others, start=1):
+            if different := [key for key in first if other.get(key) != first[key]]:
+                raise ValueError(
+                    f"Expected the same data and settings in all processes (got other "
+                    f"{', '.join(different)} in rank {rank} than in rank 0)"
+                )
+
+    def _take_folder(
+        self, run: Run, files: dict[str, bytes], trainer: Trainer, held: ExitStack
+    ) -> bool:
+        """Says whether there is training to do."""
+        if (folder := self.folder) is None:
+            return True
+        # A finished run with nothing left to move needs no lock, nor leave to write.
+        if not folder.staging.exists() and self._is_finished(folder, run, files):
+            return False
+        held.enter_context(folder.locked())
+        if self._is_finished(folder, run, files):
+            return False
+        if self.resume and (state := folder.checkpoint()) is not None:
+            trainer.restore(state)
+            self.say(f"Resuming after epoch {len(state.history)}")
+        folder.begin(run.task, dict(run.settings), files)
+        folder.write_log(trainer.history)
+        return True
+
+    def _finish(self, run: Run) -> None:
+        if self.folder is not None:
+            run.finish(self.folder)
+            self.say(f"Saved in {self.folder.path}")
+
+    def _is_finished(self, folder: RunFolder, run: Run, files: dict[str, bytes]) -> bool:
+        # Another process may have started a run here since the folder was first looked at.
+        if (saved := self._saved_settings()) is None:
+            return False
+        self._check_unchanged(saved, run.settings)
+        if not folder.holds(files):
+            raise ValueError(f"Cannot resume {self.out}: it was started on other data")
+        if finished := folder.manifest()["finished"]:
+            run.restore(folder)
+            self.say(f"{self.out} is finished already")
+        return finished
+
+
+def _best_epoch(run: Run) -> int:
+    return best_record(run.history, run.monitor)["epoch"]
+
+
+def _recorder(folder: RunWriter, trainer: Trainer) -> Callable[[Record], None]:
+    due = 0.0
+
+    def record_epoch(record: Record) -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due or "stop" in record:
+            folder.save_checkpoint(trainer.state())
+            due = start + (time.monotonic() - start) / CHECKPOINT_SHARE
+        folder.append_log(record)
+
+    return record_epoch

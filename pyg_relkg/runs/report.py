@@ -1,0 +1,107 @@
+"""One self-contained HTML page about a run."""
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from pyg_relkg._utils.files import write_bytes
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.runs.base import Run
+from pyg_relkg.training.trainer import Record
+
+MAX_POINTS, MAX_ROWS = 2000, 1000
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195")
+OTHER_COLOUR = "#aaaaaa"
+
+
+def write(
+    path: Path,
+    run: Run,
+    title: str,
+    tables: dict[str, pd.DataFrame],
+    vectors: Tensor,
+    groups: np.ndarray,
+) -> None:
+    """``vectors`` and ``groups`` place and colour the entities of :func:`map_sample`."""
+    held_out = {name: run.metrics[name] for name in ("val", "test") if name in run.metrics}
+    headline = pd.DataFrame([{"split": name, **values} for name, values in held_out.items()]).drop(
+        columns="protocol", errors="ignore"
+    )
+    points, legend = _map(run, vectors, groups)
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("pyg_relkg", "runs"), autoescape=True)
+    pages.filters["cell"] = _cell
+    page = pages.get_template("report.html").render(
+        title=title,
+        graph=run.graph,
+        headline=headline,
+        protocol=next((values.get("protocol") for values in held_out.values()), None),
+        curves=_curves(run.history, run.monitor),
+        points=points,
+        legend=legend,
+        tables=tables,
+        max_rows=MAX_ROWS,
+        settings=run.settings,
+    )
+    write_bytes(path, page.encode(errors="replace"))
+
+
+def map_sample(num_nodes: int) -> Tensor:
+    return torch.randperm(num_nodes, generator=torch.Generator().manual_seed(0))[:MAX_POINTS]
+
+
+def entity_groups(graph: KnowledgeGraph, ids: Tensor) -> np.ndarray:
+    """Each entity's type or, in a graph without types, the relation that it has most of."""
+    if graph.is_typed:
+        return np.array(list(graph.entities), dtype=object)[graph.node_type[ids].numpy()]
+    train, count = graph.train, graph.num_relations
+    wanted = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(0, ids, True)
+    edges = train[wanted[train.head] | wanted[train.tail]].with_reverse(count)
+    key, size = (edges.head * 2 * count + edges.rel).unique(return_counts=True)
+    entity, role = np.divmod(key[size.argsort(stable=True)].numpy(), 2 * count)
+    roles = [f"mostly {end} of {name}" for end in ("head", "tail") for name in graph.relations]
+    groups = np.full(graph.num_nodes, "no training edges", dtype=object)
+    groups[entity] = np.array(roles, dtype=object)[role]
+    return groups[ids.numpy()]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:,.3f}".removesuffix(".000" if value > 1 else "")
+    return str(value)
+
+
+def _curves(history: list[Record], monitor: str) -> str:
+    curves = {"training loss": [(r["epoch"], r["loss"]) for r in history]}
+    if validated := [(r["epoch"], r["val"][monitor]) for r in history if "val" in r]:
+        curves[f"validation {monitor.upper()}"] = validated
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    for i, (name, values) in enumerate(curves.items(), start=1):
+        axes = figure.add_subplot(1, 2, i, xlabel="epoch", title=name)
+        axes.plot(*zip(*values, strict=True), color=COLOURS[0], marker=".")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(image := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
+    return base64.b64encode(image.getvalue()).decode()
+
+
+def _map(run: Run, vectors: Tensor, groups: np.ndarray) -> tuple[list[tuple], dict[str, str]]:
+    """The first two principal components of a sample of entities, scaled to the unit square."""
+    sample = map_sample(run.graph.num_nodes)
+    centred = vectors.double() - vectors.double().mean(0)
+    axes = torch.linalg.svd(centred, full_matrices=False).Vh[:2]
+    xy = torch.nn.functional.pad(centred @ axes.T, (0, 2 - len(axes)))
+    xy = (xy - xy.amin(0)) / (xy.amax(0) - xy.amin(0)).clamp(min=1e-12)
+    legend = dict(zip(pd.Series(groups).value_counts().index, COLOURS, strict=False))
+    points = []
+    for i, (x, y), group in zip(sample.tolist(), xy.tolist(), groups, strict=True):
+        name = (run.graph.labels or run.graph.names)[i]
+        points.append((x, y, legend.get(group, OTHER_COLOUR), f"{name} ({group})"))
+    if len(set(groups)) > len(legend):
+        legend["(others)"] = OTHER_COLOUR
+    return points, legend

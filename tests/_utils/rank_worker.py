@@ -1,0 +1,98 @@
+"""What each rank of test_distributed.py checks. Every rank also works the answer out alone."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pyg_relkg as relkg
+from pyg_relkg import sampling
+from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg.config.models import MODELS
+from pyg_relkg.datasets import Family
+from pyg_relkg.runs.job import Job
+
+SMALL = Family(num_families=8)
+FACTS = [(f"p{i}", "in", f"team{i % 6}") for i in range(40)]
+LABELS = {f"p{i}": "ab"[i % 2] for i in range(40)}
+QUIET = {"verbose": False, "hidden_channels": 8}
+EXACT = {"dropout": 0.0, "init_scale": 0.3, "relation_init_scale": 0.3, "negatives": 5, **QUIET}
+
+
+def gradients(run, world):
+    run.world = world
+    objective = run.trainer().objective
+    run.model.train().zero_grad()
+    torch.manual_seed(0)
+    loss = torch.zeros(())
+    if (draw := objective.draw(objective.batches()[0])) is not None:
+        (loss := objective.loss(draw)).backward()
+    world.sum_gradients(weights := list(run.model.parameters()))
+    kinds = [weight.grad.is_sparse for weight in weights]
+    return world.sum(loss.detach()), kinds, [weight.grad.to_dense().clone() for weight in weights]
+
+
+def check_gradients(world, patch):
+    patch.setattr(sampling, "SLICE_SIZE", 8)
+    patch.setattr(Job, "execute", lambda _, run, *__: run)
+    cases = [(model, {"batch_size": 40}) for model in MODELS]
+    sampled = {"num_neighbors": -1, "num_layers": 2, "encoder_dropout": 0.0}
+    for size in 1, 9:  # With sparse tables. The smaller batch leaves a rank without work.
+        cases += [
+            ("complex", {"batch_size": size}),
+            ("rgcn-rotate", {"batch_size": size, **sampled}),
+        ]
+    cases += [("transr", {"loss": "margin", "batch_size": 7}), ("rgcn-distmult", {"loss": "bce"})]
+    runs = [relkg.train(SMALL, model, **EXACT, **options) for model, options in cases]
+    runs += [relkg.classify(FACTS, LABELS, batch_size=size, **QUIET) for size in (0, 1)]
+    runs += [relkg.classify(FACTS, LABELS, num_neighbors=-1, embedding_channels=4, **QUIET)]
+    for run in runs:
+        assert_close(gradients(run, world), gradients(run, ALONE), atol=1e-5, rtol=1e-4)
+
+
+def check_runs(world, folder):
+    together, apart = (
+        [
+            r["loss"]
+            for r in relkg.train(SMALL, epochs=3, batch_size=200, distributed=d, **EXACT).history
+        ]
+        for d in (True, False)
+    )
+    assert together == pytest.approx(apart, rel=1e-4)
+
+    out = folder / f"rank{world.rank}"  # As on machines that share no disk.
+    options = {"minutes": 0.01, "epochs": 10**6, "validate_every": 2, "batch_size": 9, **QUIET}
+    run = relkg.train(SMALL, "rgcn-distmult", out, num_neighbors=2, **options)
+    assert out.exists() == (world.rank == 0) and run.path == folder / "rank0"
+    alone = relkg.load(run.path)
+    assert_close(run.model.state_dict(), alone.model.state_dict(), rtol=0, atol=0)
+    assert run.metrics["test"] == alone.evaluate() and run.history == alone.history
+    assert run.metrics["test"]["queries"] == 2 * len(run.graph.test)
+    table, asked, scorer = alone.ranks(), [], alone.scorer()
+    alone.world, alone.scorer = world, lambda: lambda a, r: asked.append(len(a)) or scorer(a, r)
+    assert alone.ranks().equals(table) and sum(world.gather(sum(asked))) <= len(table)
+
+    pruned = relkg.train(SMALL, "complex", callback=lambda _: world.rank == 0, **QUIET)
+    assert pruned.history[-1]["stop"] == "callback"
+
+    again = relkg.train(SMALL, out=out, resume=True)
+    assert_close(again.model.state_dict(), run.model.state_dict(), rtol=0, atol=0)
+    with pytest.raises(FileExistsError, match="already holds"):
+        relkg.train(SMALL, out=out)
+    with pytest.raises(ValueError, match="other seed in rank 1"):
+        relkg.train(SMALL, seed=world.rank)
+    with pytest.raises(ValueError, match="data in rank 1"):
+        relkg.train(Family(num_families=4, seed=world.rank))
+    assert relkg.classify(FACTS, LABELS, **QUIET).metrics["test"]["accuracy"] == 1
+    if world.rank == 1:
+        assert len(relkg.train(SMALL, epochs=1, distributed=False, **QUIET).history) == 1
+
+
+if __name__ == "__main__":
+    world = World.join()
+    with pytest.MonkeyPatch.context() as patch:
+        check_gradients(world, patch)
+    check_runs(world, Path(sys.argv[1]))
+    Path(sys.argv[1], f"passed{world.rank}").touch()

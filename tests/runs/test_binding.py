@@ -1,0 +1,49 @@
+"""A run encodes its graph, and indexes its facts, once."""
+
+import pytest
+import torch
+
+import pyg_relkg as relkg
+from pyg_relkg.evaluation import rank_triples
+from pyg_relkg.nn import DistMult, LinkPredictor
+from pyg_relkg.triples import TripleIndex
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    def count(owner, name):
+        found, function = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: found.append(a) or function(*a))
+        return found
+
+    return count
+
+
+def test_five_predictions_bind_once(family_run, calls):
+    run = relkg.load(family_run.path)
+    encodings, indexes = calls(LinkPredictor, "encode"), calls(TripleIndex, "__init__")
+    for name in run.graph.names[:5]:
+        run.predict(head=name, relation="child_of")
+    run.evaluate()
+    run.embeddings()
+    assert (len(encodings), len(indexes)) == (1, 1)
+
+
+def test_finishing_encodes_once(calls, tmp_path):
+    encodings = calls(LinkPredictor, "bind")
+    run = relkg.train("family", "rgcn-distmult", tmp_path, epochs=2, hidden_channels=8)
+    assert len(encodings) == sum("val" in record for record in run.history) + 1
+
+
+def test_changed_weights_are_bound_anew(family_run):
+    run = relkg.load(family_run.path)
+    before = run.embeddings()
+    with torch.no_grad():
+        run.model.encoder.convs[0].bias += 1
+    torch.testing.assert_close(run.embeddings(), before + 1)
+
+
+def test_queries_are_prepared_once_for_all_chunks(family_run, calls):
+    graph, scorer, queries = family_run.graph, family_run.scorer(), calls(DistMult, "query")
+    rank_triples(scorer, graph.test[:20], graph.num_nodes, graph.num_relations, chunk_size=50)
+    assert len(queries) == 2  # Tails and heads.

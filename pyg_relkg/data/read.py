@@ -76,6 +76,8 @@ def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
 
     reading = ReadOptions(**options)
     tables = [_read(each, reading) for each in sources if each.table is not None]
+    if missing := frozenset.intersection(*(table.missing for table in tables)):
+        raise ValueError(f"None of the tables has the column of --columns {min(missing)}")
     _check_alike(tables)
     _note_possible_headers(tables)
     graph = from_rows(tables).tidied()
@@ -97,7 +99,7 @@ def _source(table: Any, split: str | None) -> Source:
 
 def _read(source: Source, options: ReadOptions) -> Rows:
     """Reads a table, and gives its rows what the table's name or place says about them."""
-    rows = read_rows(source.table, options)
+    rows = read_rows(source.table, options, is_part=source.split is not None)
     if source.is_false and rows.is_true is None:
         if source.split is None:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,80 @@ def test_a_doubt_is_refused_with_the_option_that_settles_it(read, frame, advice)
     assert splits(read(frame, columns=advice))[0] == FACTS
 
 
+def test_advice_keeps_earlier_choices(read):
+    frame = table(source=H, target=T, src=T, dst=H, type="x", label=R, a=[0, 1] * 60)
+    frame["b"] = ["yes", "no", "NA"] * 40
+    columns = None
+    for wanted in "head=source", "relation=label", "ignore=a", "ignore=b":
+        with pytest.raises(ValueError, match=wanted) as error:
+            read(frame, columns=columns)
+        columns = re.search(rf"--columns (\S*{wanted})", str(error.value))[1]
+    assert splits(read(frame, columns=columns))[0] == FACTS
+    with pytest.raises(ValueError, match="--columns head,relation,tail,truth=a"):
+        read(FRAME.assign(a=[0, 1] * 60), columns="head,relation,tail")
+
+
+def test_a_source_that_is_a_database(read):
+    frame = table(drug=H, relation=R, target=T, source=["book", "trial"] * 60)
+    with pytest.raises(ValueError, match="--columns drug,relation,target"):
+        read(frame)
+    hub = table(id=[f"e{i}" for i in range(120)], source="hub", relation=R, target=T)
+    assert "hub" in read(hub).names
+
+
+NUMBERED = [(i, *fact) for i, fact in enumerate(FACTS, start=1)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"head" "relation" "tail"\n' + lines(NUMBERED, '"{}" "{}" "{}" "{}"'),
+        "head\trelation\ttail\n" + lines(NUMBERED, "{}\t{}\t{}\t{}"),
+        ",drug,effect,illness\n" + lines(NUMBERED, "{},{},{},{}"),
+        ",0,1,2\n" + lines(NUMBERED, "{},{},{},{}"),
+        *(f"{header}\n" + lines(FACTS, "{},{},{}") for header in ["0,1,2", "V1,V2,V3"]),
+        "a.name,type(r),b.name\n" + lines(FACTS, "{},{},{}"),
+        "# head tail relation\n" + lines(FACTS, "{0} {2} {1}"),
+        "% Links from a start to an end\n%\n" + lines(FACTS, "{} {} {}"),
+        "120\n" + lines(FACTS, "{} {} {}"),
+    ],
+    ids=lambda text: repr(text[:20]),
+)
+def test_what_programs_write_above_the_rows(read, text):
+    assert splits(read(text))[0] == FACTS
+
+
+def test_edge_lists_with_row_numbers_or_other_headers(read):
+    edges = sorted({(h, "linked_to", t) for h, _, t in FACTS})
+    numbered = lines(NUMBERED, "{0},{1},{3}")
+    for header in ",source,target\n", ",drug,gene\n", "from,to\n":
+        assert splits(read(header + numbered))[0] == edges
+    for header in "#Drug,Gene\n", "id_1,id_2\n":
+        assert splits(read(header + lines(FACTS, "{0},{2}")))[0] == edges
+    with pytest.raises(ValueError, match="--columns 2,3,"):
+        read(numbered)
+
+
+def test_heads_in_the_index(tmp_path):
+    FRAME.set_index("head").to_parquet(tmp_path / "a.parquet")
+    assert splits(read_graph(tmp_path / "a.parquet"))[0] == FACTS
+
+
+def test_a_mark_that_only_some_files_have(read):
+    test = "head\trelation\ttail\ty\n" + MARKED
+    files = {"train.tsv": lines(TRAIN), "dev.tsv": lines(VAL), "test.tsv": test}
+    for columns in "truth=y", "truth=4":
+        graph = read(files, columns=columns)
+        assert splits(graph) == [TRAIN, VAL, TEST] and false(graph) == {"test": FALSE}
+    with pytest.raises(ValueError, match="truth=z"):
+        read(files, columns="truth=z,ignore=y")
+
+
+def test_json_that_is_no_table(read):
+    with pytest.raises(ValueError, match="an object for each row"):
+        read(FRAME.to_json(), "a.json")
+
+
 @pytest.mark.parametrize("form, advice", [("{0} {2} {1}", "1,3,2"), ("{1} {0} {2}", "2,1,3")])
 @pytest.mark.parametrize("as_ids", [False, True])
 def test_relations_are_few_and_are_not_entities(read, form, advice, as_ids):
@@ -138,7 +213,11 @@ def test_edge_lists(read):
 
 @pytest.mark.parametrize(
     "name, true, untrue",
-    [("label", 1, 0), ("label", 1.0, -1.0), ("Is True", "TRUE", "no"), ("negated", "", "True")],
+    [
+        *[("label", 1, 0), ("label", 1.0, -1.0), ("Is True", "TRUE", "no")],
+        *[("label", "1.00", "0E+00"), ("label", "WAHR", "FALSCH"), ("label", "valid", "invalid")],
+        *[("negated", "", "True"), ("negated", "affirmed", "negated")],
+    ],
 )
 def test_false_rows_are_never_facts(read, name, true, untrue):
     frame = pd.DataFrame(FACTS + FALSE, columns=FRAME.columns)
@@ -223,6 +302,7 @@ def test_openke(read):
     files["entity2id.txt"] = "24\n" + "".join(f"n{i}\t{i}\n" for i in range(24))
     files["relation2id.txt"] = "3\nw\t2\nu\t0\nv\t1\n"
     assert splits(read(files)) == [TRAIN, VAL, TEST]
+    assert splits(read({n: text.replace("\n", "\r") for n, text in files.items()}))[0] == TRAIN
     with pytest.raises(ValueError, match="Expected 100 rows"):
         read(files | {"train2id.txt": ids(TRAIN).rsplit("\n", 2)[0]})
 

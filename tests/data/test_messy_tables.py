@@ -162,3 +162,41 @@ def test_the_columns_of_queries_can_be_named(tmp_path):
     is_name = {"a", "b", "r"}.__contains__
     frame, _ = read_queries(tmp_path / "q.csv", is_name, columns="tail=disease,relation=how")
     assert frame.to_numpy()[:, :3].tolist() == [["", "r", "b"], ["", "r", "a"]]
+
+
+@pytest.mark.parametrize(
+    "top", ["0,1", ",0", "# Papers", "Papers\nof this year\npaper,topic", "Made,today\nid,label"]
+)
+def test_what_stands_above_labels(top, tmp_path):
+    rows = [[str(paper), label] for paper, label in zip(PAPERS, CLASSES, strict=True)]
+    if top == ",0":  # A class that is spelt like the header is no repeat of it.
+        rows = [[paper, str(int(paper) % 2)] for paper, _ in rows]
+    (tmp_path / "l.csv").write_text("\n".join([top, *map(",".join, rows)]))
+    assert read_labels(tmp_path / "l.csv", NODES).frame.to_numpy().tolist() == rows
+
+
+def test_a_shuffled_index_is_not_the_entity():
+    table = pd.DataFrame({"": PAPERS, "id": range(8), "label": CLASSES})
+    assert list(read_labels(table, NODES).frame["entity"]) == NODES[:8]
+
+
+def test_a_label_that_is_a_name_is_no_class():
+    table = pd.DataFrame({"Id": PAPERS, "Label": list("abcdefgh"), "modularity_class": CLASSES})
+    assert list(read_labels(table, NODES).frame["label"]) == CLASSES
+
+
+@pytest.mark.parametrize(
+    "text, columns",
+    [
+        (",head,relation\n0,a,r\n1,b,r\n", None),
+        ("drug,effect,illness\na,r,?\nb,r,?\n", None),
+        ("drug,effect,illness\na,r,\nb,r,\n", "1,2,3"),
+        ("My queries\na,r\nb,r\n", None),
+        ("x,a,r,?\ny,b,r,?\n", "ignore=1"),
+        ("a,r,?\nb,r,?\n", "head=1"),
+    ],
+)
+def test_layouts_of_queries(text, columns, tmp_path):
+    (tmp_path / "q.csv").write_text(text)
+    frame, _ = read_queries(tmp_path / "q.csv", {"a", "b", "r"}.__contains__, columns=columns)
+    assert frame.to_numpy()[:, :3].tolist() == [["a", "r", ""], ["b", "r", ""]]

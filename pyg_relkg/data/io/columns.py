@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyg_relkg._utils.text import clean
 from pyg_relkg.data.io.grid import Grid, Roles
@@ -23,8 +23,8 @@ class Choice:
     """The option that says it, such as ``--columns``."""
     columns: dict[str, str]
     ignored: list[str]
-    is_list: bool
-    """Whether a plain list was given, which leaves out no role that the table has."""
+    listed: int
+    """How many columns came as a plain list, which leaves out no role that the table has."""
 
     @staticmethod
     def parse(
@@ -50,7 +50,7 @@ class Choice:
                 f"Expected {option} to list different columns as {forms}, or as ROLE=COLUMN with "
                 f"a role among {', '.join([*roles, IGNORE])} (got {','.join(map(str, items))})"
             )
-        return Choice(option, chosen, ignored, bool(plain))
+        return Choice(option, chosen, ignored, len(plain))
 
     def with_header(self, grid: Grid) -> Grid:
         """Returns the grid under the row that holds the chosen names, if any were chosen."""
@@ -79,8 +79,37 @@ class Choice:
         return [column for column in range(grid.cells.shape[1]) if column not in taken]
 
     def advice(self, *values: str) -> str:
-        """The option with each of these values, ready for a shell."""
-        return " or ".join(f"{self.option} {shlex.quote(value)}" for value in values)
+        """The option with each of these values added to what it holds, ready for a shell."""
+        return " or ".join(f"{self.option} {shlex.quote(self._joined(value))}" for value in values)
+
+    def _joined(self, value: str) -> str:
+        """An option counts only once, so advice repeats the choices that it does not replace."""
+        pairs = [*self.columns.items(), *((IGNORE, column) for column in self.ignored)]
+        new = [item.rpartition("=") for item in value.split(",")]
+        roles = {role for role, _, _ in new} - {IGNORE}
+        columns = {column for _, _, column in new}
+        if "" in roles:  # A plain list, which stands first.
+            roles = {"head", "relation", "tail"}
+            kept = [f"{r}={c}" for r, c in pairs if r not in roles and c not in columns]
+            return ",".join([value, *kept])
+        kept = [
+            column if i < self.listed else f"{role}={column}"
+            for i, (role, column) in enumerate(pairs)
+            if role not in roles and column not in columns
+        ]
+        return ",".join([*kept, value])
+
+    def without_missing(self, grid: Grid, roles: Iterable[str]) -> "Choice":
+        """Drops those of ``roles`` whose column the table lacks."""
+        top = [grid.header, *map(grid.row, grid.cells.index[:HEADER_ROWS])]
+
+        def is_there(name: str) -> bool:
+            if name.isdecimal():
+                return int(name) - 1 in grid.filled
+            return any(_place(row, name) is not None for row in top)
+
+        kept = {r: name for r, name in self.columns.items() if r not in roles or is_there(name)}
+        return replace(self, columns=kept)
 
     def the_one(self, grid: Grid, role: str, fitting: Iterable[int]) -> Roles:
         """Returns the role with its column if one fits. Several are a doubt, and so an error."""

@@ -45,6 +45,8 @@ def read_delimited(text: io.TextIOWrapper, source: str, sep: str | None) -> pd.D
         _refuse_swallowed_rows(cells, sep, width, source)
     cells[0] = cells[0].str.removeprefix("\ufeff")  # Files that were joined have several.
     cells = _without_rules(trimmed(cells, source))
+    if sep == " ":
+        cells = _with_whole_comments(cells)
     if _holds_iris(cells):
         return cells.apply(_rdf_names)
     return cells if quoted else cells.apply(_unquoted)
@@ -66,8 +68,10 @@ def _separator(sample: list[str], source: str) -> str:
                 "Add a header, or choose with --sep"
             )
         return best
-    words = {len(line.split()) for line in sample if not line.startswith("#")}
-    if len(words) == 1 and not set("".join(sample)) & set("\t;|"):
+    rows = [line for line in sample if not line.startswith(("#", "%"))]
+    # The first row may be a count, or a header that R left a cell short.
+    words = {len(_split(line.strip(), " ", True)) for line in rows[1:] or rows}
+    if len(words) == 1 and not set("".join(rows)) & set("\t;|"):
         return " "
     return max(SEPARATORS, key="".join(sample).count)
 
@@ -127,6 +131,22 @@ def _without_rules(cells: pd.DataFrame) -> pd.DataFrame:
     is_rule = edges.apply(lambda column: column.str.fullmatch(r"([-=+:]{2,})?")).all(axis=1)
     rules = edges.index[is_rule].unique()
     return cells.drop(rules) if 0 < len(rules) < len(cells) else cells
+
+
+def _with_whole_comments(cells: pd.DataFrame) -> pd.DataFrame:
+    """Joins the words of the comments at the top, unless there is one word for each column."""
+    top = cells.head(SAMPLE_LINES)
+    is_row = ~top[0].str.match("[#%]")
+    if not is_row.any():
+        return cells
+    width = (top.loc[first_true(is_row)] != "").sum()
+    for line in top.index[top.index < first_true(is_row)]:
+        mark, *words = filter(None, top.loc[line])
+        if not mark.strip("#%"):
+            words = words if len(words) == width else [" ".join(words)]
+            row = [f"{mark} {words[0]}".strip(), *words[1:]]
+            cells.loc[line] = row + [""] * (cells.shape[1] - len(row))
+    return cells
 
 
 def _holds_iris(cells: pd.DataFrame) -> bool:

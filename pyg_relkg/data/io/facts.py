@@ -49,10 +49,12 @@ class Rows:
     """Each row's position in ``SPLITS``."""
     may_have_header: bool = False
     """Whether the first row was taken as a fact without the user saying so."""
+    missing: frozenset[str] = frozenset()
+    """The marks, as ``role=column``, that the user chose and only other tables may have."""
 
 
-def read_rows(source: Any, options: ReadOptions) -> Rows:
-    """Returns the rows of a file or of a table in memory."""
+def read_rows(source: Any, options: ReadOptions, is_part: bool = False) -> Rows:
+    """Returns the rows of a file or of a table in memory, which may be one part of a graph."""
     if isinstance(source, str | os.PathLike):
         source = Path(source).expanduser()
         if suffix(source) in SYNTAXES:
@@ -64,7 +66,11 @@ def read_rows(source: Any, options: ReadOptions) -> Rows:
     roles = (*ROLES, *LABELS, *MARKS)
     choice = Choice.parse(options.columns, "--columns", [ROLES[:3], ROLES, ENDS], roles)
     grid = read_grid(source, options.encoding, options.sep, options.sheet)
-    return _rows(_with_header(grid, choice, options.header), choice, options)
+    # Often only the held-out files of a folder say which rows are true.
+    own = choice.without_missing(grid, MARKS) if is_part else choice
+    rows = _rows(_with_header(grid, own, options.header), own, options)
+    missing = choice.columns.items() - own.columns.items()
+    return replace(rows, missing=frozenset(map("=".join, missing)))
 
 
 def _with_header(grid: Grid, choice: Choice, header: bool | None) -> Grid:
@@ -73,18 +79,8 @@ def _with_header(grid: Grid, choice: Choice, header: bool | None) -> Grid:
         grid = with_usual_header(grid)
     if grid.header:
         return grid
-    grid = _without_title(grid)
+    grid = grid.without_title()
     return grid.below(grid.first_line) if header else grid
-
-
-def _without_title(grid: Grid) -> Grid:
-    """Skips comments and rows of a single cell, neither of which can be a fact, at the top."""
-    top = grid.cells.head(100)
-    is_title = ((top != "").sum(axis=1) == 1) | top[0].str.match(r"[#%]+(\s|$)")
-    if not is_title.iloc[0] or is_title.all():
-        return grid
-    grid.note(grid.first_line, f"{grid.shown(grid.first_line)} is taken as a title, and skipped")
-    return replace(grid, cells=grid.cells.loc[first_true(~is_title) :])
 
 
 def _rows(grid: Grid, choice: Choice, options: ReadOptions) -> Rows:
@@ -92,14 +88,15 @@ def _rows(grid: Grid, choice: Choice, options: ReadOptions) -> Rows:
     free = [i for i in choice.free(grid) if i in grid.filled and i not in roles.values()]
     if not all(end in roles for end in ENDS):
         roles, free = _by_position(grid, roles, free, choice)
-    elif "relation" not in roles and not choice.is_list:
+    elif "relation" not in roles and not choice.listed:
         roles |= _unnamed_relation(grid, roles, free, choice)
     roles |= find_marks(grid, choice, [i for i in free if i not in roles.values()])
     if ("head_type" in roles) != ("tail_type" in roles):
         title = grid.title(roles["head_type" if "head_type" in roles else "tail_type"])
+        ignoring = choice.advice(f"ignore={title}")
         raise ValueError(
             f"{grid.source} has the type column {title}, but not the other end's. Name that "
-            f"with head_type= or tail_type= in --columns, or add {choice.advice(f'ignore={title}')}"
+            f"with head_type= or tail_type= in --columns, or pass {ignoring}"
         )
 
     frame = grid.select({role: roles[role] for role in ROLES if role in roles})
@@ -122,6 +119,8 @@ def _by_position(
     grid: Grid, named: Roles, free: list[int], choice: Choice
 ) -> tuple[Roles, list[int]]:
     """Head, relation and tail in this order, or the two ends; and the columns after those."""
+    if grid.header:  # The index that pandas and R write has no name.
+        free = [i for i in free if grid.header[i] or not grid.counts_rows(i)]
     columns = sorted([*free, *(named[role] for role in ROLES[:3] if role in named)])
     roles = dict(zip(ENDS if len(columns) == 2 else ROLES[:3], columns, strict=False))
     rest = columns[3:]
@@ -151,11 +150,12 @@ def _unnamed_relation(grid: Grid, roles: Roles, free: list[int], choice: Choice)
     if fitting and len(grid.filled) == 3 and roles["head"] < fitting[0] < roles["tail"]:
         return {"relation": fitting[0]}
     if fitting:
+        edges = choice.advice(grid.titles(roles[end] for end in ENDS))
         readings = [[roles["head"], i, roles["tail"]] for i in fitting[:3]]
         raise ValueError(
             f"{grid.source}: no column is called relation. Pass "
-            f"{choice.advice(*map(grid.titles, readings))}; or "
-            f"{grid.titles(roles[end] for end in ENDS)} if all rows have one relation"
+            f"{choice.advice(*map(grid.titles, readings))}; or {edges} if all rows have one "
+            "relation"
         )
     return {}
 

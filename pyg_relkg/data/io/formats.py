@@ -83,6 +83,8 @@ def read_grid(
 
 def from_frame(frame: pd.DataFrame, source: str = "The table") -> Grid:
     """Rows count from 1. Column names, unless they are 0, 1, 2 and so on, are the header."""
+    if all(frame.index.names) and frame.shape[1] < 3:  # Its heads or entities are the index.
+        frame = frame.reset_index(allow_duplicates=True)
     if frame.shape[1] > MAX_COLUMNS:
         raise ValueError(f"{source} has more than {MAX_COLUMNS:,} columns")
     texts = [_as_text(frame.iloc[:, i]) for i in range(frame.shape[1])]
@@ -162,7 +164,10 @@ def _json_records(text: str, path: Path) -> pd.DataFrame:
         raise ValueError(f"{path} is nested too deeply to be a table") from None
     if len(records) == 1 and records[0] and isinstance(records[0], list):
         records = records[0] if isinstance(records[0][0], list | dict) else records
-    if not any(all(isinstance(record, kind) for record in records) for kind in (dict, list)):
+    parts = records[0].values() if len(records) == 1 and isinstance(records[0], dict) else []
+    is_nested = sum(isinstance(part, list | dict) for part in parts) > len(parts) / 2
+    is_alike = any(all(isinstance(record, kind) for record in records) for kind in (dict, list))
+    if is_nested or not is_alike:
         raise ValueError(f"Expected an object for each row of {path}, or a list for each")
     if records and len({key for r in records if isinstance(r, dict) for key in r}) > MAX_COLUMNS:
         raise ValueError(f"{path} has more than {MAX_COLUMNS:,} columns")

@@ -56,7 +56,7 @@ class Grid:
     def title(self, column: int) -> str:
         """How an option names the column: by its name if that is clear, or else by its number."""
         name = self.header[column] if self.header else ""
-        is_clear = name and self.header.count(name) == 1 and not re.search("[,=]", name)
+        is_clear = name and self.header.count(name) == 1 and not re.search(r"[,=]|^\d+$", name)
         return name if is_clear else str(column + 1)
 
     def titles(self, columns: Iterable[int]) -> str:
@@ -69,7 +69,7 @@ class Grid:
     def counts_rows(self, column: int) -> bool:
         """Whether the column holds 0, 1, 2... or 1, 2, 3..."""
         cells = self.cells[column]
-        if len(cells) < 2 or cells.iloc[0] not in ("0", "1") or not cells.str.isdecimal().all():
+        if list(cells.head(2)) not in (["0", "1"], ["1", "2"]) or not cells.str.isdecimal().all():
             return False
         return bool((pd.to_numeric(cells, errors="coerce").diff().iloc[1:] == 1).all())
 
@@ -117,11 +117,38 @@ class Grid:
         found = same[~same.all(axis=1)].sum(axis=0) > 0
         return [bool(cell and again) for cell, again in zip(self.row(line), found, strict=True)]
 
+    def numbers_columns(self, line: int) -> bool:
+        """Whether a row is the header that programs make up, as ``0,1,2`` or ``V1,V2,V3`` are."""
+        row, body = self.row(line), self.cells.loc[line + 1 :].head(1000)
+        columns = [i for i, cell in enumerate(row) if cell]
+        first = re.fullmatch(r"(?i)(|v|x|_c|col|column|field|var|id)[ _]?([01])", row[columns[0]])
+        if not first or body.empty:
+            return False
+        stem, start = first[0][:-1], int(first[2])
+        if [row[i] for i in columns] != [f"{stem}{start + n}" for n in range(len(columns))]:
+            return False
+        is_above_index = columns[0] == 1 and (body[0] != "").all()
+        is_unlike = any(not body[i].str.fullmatch(rf"{stem}\d+").any() for i in columns)
+        return bool(is_above_index or is_unlike)
+
+    def without_title(self) -> "Grid":
+        """Skips comments and rows of a single cell, neither of which can be data, at the top."""
+        top = self.cells.head(100)
+        is_title = ((top != "").sum(axis=1) == 1) | top[0].str.match(r"[#%]+(\s|$)")
+        if not is_title.iloc[0] or is_title.all():
+            return self
+        line = self.first_line
+        self.note(line, f"{self.shown(line)} is taken as a title, and skipped")
+        return replace(self, cells=self.cells.loc[first_true(~is_title) :])
+
     def below(self, line: int) -> "Grid":
         """Returns the rows under the header at ``line``, without repeats of that header."""
         header, body = self.row(line), self.cells.loc[line + 1 :]
         self._check_title(line)
         width = max(i for i, name in enumerate(header) if name) + 1
+        is_short = header[0] and width < len(header) and (body[width] != "").all()
+        if is_short and replace(self, cells=body).counts_rows(0):
+            header, width = ["", *header[:-1]], width + 1  # R gives its row numbers no cell there.
         if (wide := (body.iloc[:, width:] != "").any(axis=1)).any():
             raise self.error(
                 first_true(wide),
@@ -147,15 +174,15 @@ class Grid:
 
     def _repeats(self, header: list[str], body: pd.DataFrame) -> list[int]:
         """The lines at which joined files repeat their header."""
-        names = {i: name.lower() for i, name in enumerate(header) if name}
-        for i in names:
+        names = dict(enumerate(name.lower() for name in header))
+        for i in sorted(names, key=lambda i: not names[i]):  # Named columns rule out most rows.
             body = body[body[i].str.lower().isin(names.values())]
         repeats = []
         for line in map(int, body.index):
             row = [self.row(line)[i].lower() for i in names]
             if row == list(names.values()):
                 repeats.append(line)
-            elif sorted(row) == sorted(names.values()) and len(set(row)) > 2:
+            elif sorted(row) == sorted(names.values()) and len(set(row) - {""}) > 2:
                 raise self.error(line, "the header comes again, in another order")
         return repeats
 

@@ -28,7 +28,7 @@ STEMS = {
 }
 """The names of the two ends, and the name of the relation that belongs with them."""
 
-ID_ENDINGS = ("", "id", "entity", "node", "nodeid", "index")
+ID_ENDINGS = ("", "id", "entity", "node", "nodeid", "index", "curie", "cui")
 NAME_ENDINGS = ("name", "label")
 PLAIN_RELATIONS = ("relation", "predicate", "relationship", "rel", "pred", "interaction")
 RELATIONS = (
@@ -38,6 +38,8 @@ RELATIONS = (
 VAGUE_RELATIONS = ("type", "label", "edge", "r", "p")
 """These name the relation only in a table that has no column of ``RELATIONS``."""
 LINK_WORDS = ("link", "edge", "verb", "type", "label", "action", "association", "connection")
+ID_OR_NAME = r"(?i)([ _]|^\w\.)(id|name)$"
+"""As in ``drug_id``, or in the ``n.name`` of a Cypher query."""
 
 END_WORDS = {
     end: {pair[side] + ending for pair in STEMS for ending in ID_ENDINGS + NAME_ENDINGS}
@@ -50,16 +52,20 @@ def with_usual_header(grid: Grid) -> Grid:
     """Returns the grid under its header, or as it is if it has none."""
     if grid.header:
         return grid
-    top = grid.cells.head(HEADER_ROWS)
-    for line in top.index:
+    widths = (grid.cells.head(HEADER_ROWS) != "").sum(axis=1)
+    for line in widths.index:
         if _named_roles(grid.row(line)) == 3 and not _is_fact(grid, line):
             return grid.below(line)
-    # A header of other names must be the first row that is more than a title.
-    widths = (top != "").sum(axis=1)
-    for line in top.index[widths >= min(3, max(2, widths.max()))][:1]:
-        if _named_roles(grid.row(line)) == 2 and not _is_fact(grid, line):
+    # A header of other names cannot stand below the first row that is more than a title.
+    for line, width in zip(widths.index, widths, strict=True):
+        row = grid.row(line)
+        if _named_roles(row) == 2 and not _is_fact(grid, line):
             return grid.below(line)
-        if not any(grid.recurs(line)) and _describes_columns(grid, line):
+        is_above_index = width > 1 and not row[0] and 0 in grid.filled
+        if width + is_above_index >= min(3, max(2, widths.max())):
+            is_fact = any(grid.recurs(line)) and not (is_above_index and grid.numbers_columns(line))
+            if is_fact or not _describes_columns(grid, line):
+                break
             grid.note(line, f"{grid.shown(line)} is taken as the header. If not, pass --no-header")
             return grid.below(line)
     return grid
@@ -79,12 +85,22 @@ def _is_fact(grid: Grid, line: int) -> bool:
 
 
 def _describes_columns(grid: Grid, line: int) -> bool:
-    """Whether a cell calls its column a link or ids, or is a word above numbered things."""
+    """Whether a row with names of its own looks like a header.
+
+    It does if it numbers its columns, is the only row with a ``#``, leaves an index without a name,
+    calls a column a link or ids, or has a word above numbered things.
+    """
     row, body = grid.row(line), grid.cells.loc[line + 1 :].head(1000)
+    if grid.numbers_columns(line):
+        return True
     if len(body) < 2 or any(re.fullmatch(NUMBER, cell) for cell in row):
         return False
+    if re.match("#[A-Z]", row[0]) and not body[0].str.startswith("#").any():
+        return True
+    if not row[0] and body[0].str.isdecimal().all():
+        return True
     for cell, (_, cells) in zip(row, body.items(), strict=True):
-        if header_word(cell) in (*RELATIONS, *LINK_WORDS) or re.search(r"(?i)[ _](id|name)$", cell):
+        if header_word(cell) in (*RELATIONS, *LINK_WORDS) or re.search(ID_OR_NAME, cell):
             return True
         numbered = rf"({NUMBER}|{header_word(cell)}[ _]?\d+)"
         if len(cell) > 1 and cells.str.fullmatch(numbered, case=False).all():
@@ -98,7 +114,7 @@ def named_roles(grid: Grid, choice: Choice) -> Roles:
     free = [column for column in choice.free(grid) if grid.words[column]]
     if not all(end in roles for end in ENDS):
         roles |= _ends(grid, choice, free, roles)
-    if "relation" not in roles and not choice.is_list:
+    if "relation" not in roles and not choice.listed:
         roles |= _relation(grid, choice, free, roles)
     for end, (role, endings) in product(ENDS, [("type", ["type"]), ("label", NAME_ENDINGS)]):
         if end in roles and f"{end}_{role}" not in roles:

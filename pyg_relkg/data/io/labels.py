@@ -72,32 +72,35 @@ def read_labels(
 
 
 def _with_header(grid: Grid, known: set[str], classes: bool) -> Grid:
-    """A header stands above the first row that names an entity."""
+    """A header is among the rows above the first one that labels an entity."""
     if grid.header:
         return grid
+    if grid.numbers_columns(grid.first_line):
+        return grid.below(grid.first_line)
+    entities = max(grid.filled, key=lambda i: len(known.intersection(grid.sample[i])))
     usual = re.compile("|".join([CLASS_WORDS, NAME_WORDS, ENTITY_WORDS]))
+    above = []
     for line in grid.cells.index[:HEADER_ROWS]:
-        row = [cell for cell in grid.row(line) if cell]
-        is_named = any(usual.fullmatch(header_word(cell)) for cell in row)
+        row = grid.row(line)
+        usual_cells = sum(bool(usual.fullmatch(header_word(cell))) for cell in row)
         # Unlike a header, the row of a misspelt entity has a label that comes again.
-        is_alone = not any(grid.recurs(line))
-        if len(row) > 1 and is_named and is_alone and not known.issuperset(row[:1]):
+        is_data = row[entities] in known or any(grid.recurs(line))
+        if usual_cells >= (2 if is_data else 1) and sum(map(bool, row)) > 1:
             return grid.below(line)
-        if known.intersection(row):
+        if is_data:
             break
-    top = grid.cells.head(2)
-    line = grid.first_line if (top.iloc[0] != "").sum() > 1 or not top[0].iloc[0] else top.index[-1]
-    if line == grid.cells.index[-1] or any(grid.recurs(line)) or _names_entity(grid, line, known):
-        return grid
-    if classes:
-        grid.note(line, f"{grid.shown(line)} is taken as the header")
-    return grid.below(line)
+        above.append(line)
 
-
-def _names_entity(grid: Grid, line: int, known: set[str]) -> bool:
-    """Whether the row has an entity where the other rows do. pandas' header is ``,0``."""
-    row = grid.row(line)
-    return any(row[i] in known and bool(row[0]) for i in grid.filled)
+    # A header of other names has several cells, or leaves the first to an index.
+    for line in above:
+        if any(grid.row(line)[1:]) and line != grid.cells.index[-1]:
+            if classes:
+                grid.note(line, f"{grid.shown(line)} is taken as the header")
+            return grid.below(line)
+    if 0 < len(above) < len(grid.cells):
+        grid.note(above[0], f"{grid.shown(above[0])} is taken as a title, and skipped")
+        return replace(grid, cells=grid.cells.drop(above))
+    return grid
 
 
 def _roles(grid: Grid, choice: Choice, known: set[str], classes: bool) -> Roles:
@@ -113,9 +116,12 @@ def _roles(grid: Grid, choice: Choice, known: set[str], classes: bool) -> Roles:
         roles |= find_split(grid, choice, free())
     if "label" not in roles:
         words = CLASS_WORDS if classes else NAME_WORDS
+        exact, alike = free(words), free(f"({words}).*|.*({words})")
         others = [i for i in free() if not grid.counts_rows(i)] or free()
         plain = [i for i in others if i not in free(f"{TYPE_WORDS}|{NAME_WORDS}")]
-        fitting = free(words) or free(f"({words}).*|.*({words})") or plain or others
+        # Classes come again. Gephi's Label, which is a name, does not.
+        shared = [i for i in alike if classes and not grid.cells[i].is_unique]
+        fitting = [i for i in exact if i in shared] or shared or exact or alike or plain or others
         if not fitting:
             raise ValueError(f"{grid.source} has no column of labels beside that of the entities")
         roles |= choice.the_one(grid, "label", fitting)
@@ -125,34 +131,32 @@ def _roles(grid: Grid, choice: Choice, known: set[str], classes: bool) -> Roles:
 
 
 def _entity_columns(grid: Grid, free: list[int], known: set[str], choice: Choice) -> list[int]:
-    """The columns that hold the graph's names. One that only counts the rows is not among them."""
-    # Counting distinct names keeps a column of classes, which may be entities too, from winning.
+    """The columns that hold the graph's names, without those that number the rows."""
     hits = {i: len(known.intersection(grid.cells[i].unique())) for i in free}
     if not any(hits.values()):
         raise grid.error(
             grid.first_line,
             f"no column names entities of the graph (got {grid.shown(grid.first_line)})",
         )
-    counters = [i for i in free if hits[i] and grid.counts_rows(i)]
-    is_pair = not grid.header and len(grid.filled) == 2
-    columns = [
-        i
-        for i in free
-        if hits[i]
-        and (i not in counters or is_pair or not re.fullmatch(COUNTER_WORDS, grid.words[i]))
-    ]
-    distinct = {i: grid.cells[i].nunique() for i in free}
-    columns = [i for i in columns if 2 * distinct[i] > max(distinct[j] for j in free if hits[j])]
-    if not columns:
+    # Classes may be entities too, but they are few.
+    distinct = {i: grid.cells[i].nunique() for i in free if hits[i]}
+    fitting = [i for i in distinct if 2 * distinct[i] > max(distinct.values())]
+
+    counters = [i for i in fitting if grid.counts_rows(i)]
+    indexes = [i for i in fitting if re.fullmatch(COUNTER_WORDS, grid.words[i])]
+    if grid.header or len(grid.filled) > 2:  # A bare pair has no column to spare.
+        fitting = [i for i in fitting if i not in counters or i not in indexes]
+    if not fitting:
         raise ValueError(
-            f"{grid.source}: column {grid.title(counters[0] if counters else free[0])} only counts "
-            f"the rows. If those numbers are the entities, pass "
-            f"{choice.advice(f'entity={grid.title(counters[0] if counters else free[0])}')}"
+            f"{grid.source}: column {grid.title(counters[0])} only counts the rows. If those "
+            f"numbers are the entities, pass "
+            f"{choice.advice(*(f'entity={grid.title(i)}' for i in counters))}"
         )
-    best = max(hits[i] for i in columns)
-    columns = [i for i in columns if 2 * hits[i] > best]
-    others = [i for i in columns if i not in counters]
-    if any(hits[i] == best for i in others):
-        columns = others
-    named = [i for i in columns if re.fullmatch("entity|node", grid.words[i])]
-    return named or columns
+
+    best = max(hits[i] for i in fitting)
+    fitting = [i for i in fitting if 2 * hits[i] > best]
+    # An index, also one that was shuffled or filtered, gives way to a column that fits as well.
+    for numbering in indexes, counters:
+        if any(hits[i] == best for i in fitting if i not in numbering):
+            fitting = [i for i in fitting if i not in numbering]
+    return [i for i in fitting if re.fullmatch("entity|node", grid.words[i])] or fitting

@@ -7,12 +7,14 @@ import pandas as pd
 
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Choice
-from pyg_relkg.data.io.grid import Grid, Roles, first_true
+from pyg_relkg.data.io.grid import NUMBER, Grid, Roles, first_true
 
 MARKS = ("truth", "negated", "split")
-YES = ("1", "+1", "1.0", "1,0", "+", "true", "t", "yes", "y", "pos", "positive")
-NO = ("0", "-1", "0.0", "0,0", "-1.0", "-", "false", "f", "no", "n", "neg", "negative")
-ANSWERS = {**dict.fromkeys(YES, True), **dict.fromkeys(NO, False)}
+YES = "1 + true t yes y pos positive correct valid affirmed wahr vrai verdadero"
+NO = "0 -1 - false f no n neg negative incorrect invalid negated falsch faux falso"
+"""The last three of each are how Excel saves TRUE and FALSE in German, French and Spanish."""
+ANSWERS = dict.fromkeys(YES.split(), True) | dict.fromkeys(NO.split(), False)
+NO_ANSWER = {"", "na", "n/a", "nan", "null", "none", "?", "unknown"}
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -25,11 +27,18 @@ NAMES = {
 
 
 def values(grid: Grid, column: int) -> set[str]:
-    """The column's distinct cells in lower case, or just some of them if it has many."""
+    """The column's distinct cells as words, or just some of them if it has many."""
     for cells in grid.sample[column].head(1000), grid.cells[column]:
         if len(distinct := cells.unique()) > 2 * len(ANSWERS):
             break
-    return {cell.lower() for cell in distinct[:100]}
+    return set(map(_word, distinct[:100]))
+
+
+def _word(cell: str) -> str:
+    """Lower case, and one spelling for each number: ``1`` for ``+1``, ``1,0`` and ``1E+00``."""
+    if re.fullmatch(NUMBER, cell):
+        return f"{float(cell.replace(',', '.')):.15g}"
+    return cell.lower()
 
 
 def is_yes_no(grid: Grid, column: int) -> bool:
@@ -43,6 +52,7 @@ def find_split(grid: Grid, choice: Choice, free: list[int]) -> Roles:
         return {}
     named = [i for i in free if grid.words[i] == "split"]
     by_values = (i for i in free if grid.sample[i].str.lower().isin(SPLIT_WORDS).mean() > 0.5)
+    by_values = (i for i in by_values if "invalid" not in values(grid, i))
     return choice.the_one(grid, "split", named or by_values)
 
 
@@ -59,11 +69,12 @@ def find_marks(grid: Grid, choice: Choice, free: list[int]) -> Roles:
     if is_open and free == grid.filled[-1:] and is_yes_no(grid, free[0]):
         return marks | {"truth": free[0]}
     for column in free:
-        if len(seen := values(grid, column)) > 1 and seen <= {*ANSWERS, "", "not"}:
+        seen = values(grid, column)
+        if len(seen) > 1 and (said := seen - NO_ANSWER) and said <= {*ANSWERS, "not"}:
             ways = (f"{role}={grid.title(column)}" for role in ("truth", "negated", "ignore"))
             raise ValueError(
                 f"{grid.source}: column {grid.title(column)} says yes or no for each row. Say "
-                f"what that means by adding {choice.advice(*ways)}"
+                f"what that means with {choice.advice(*ways)}"
             )
     return marks
 
@@ -74,7 +85,8 @@ def true_rows(grid: Grid, roles: Roles, choice: Choice) -> np.ndarray | None:
     if "truth" in roles:
         verdicts.append(_decoded(grid, roles["truth"], ANSWERS, "true or false", choice))
     if "negated" in roles:
-        meaning = {word: not said for word, said in (ANSWERS | {"": False, "not": True}).items()}
+        negates = ANSWERS | {"": False, "not": True, "negated": True, "affirmed": False}
+        meaning = {word: not said for word, said in negates.items()}
         verdicts.append(_decoded(grid, roles["negated"], meaning, "true or false", choice))
     return np.logical_and.reduce(verdicts) if verdicts else None
 
@@ -88,13 +100,12 @@ def row_splits(grid: Grid, roles: Roles, choice: Choice) -> np.ndarray | None:
 
 
 def _decoded(grid: Grid, column: int, meaning: dict, expected: str, choice: Choice) -> np.ndarray:
-    cells = grid.cells[column].str.lower()
-    if not (is_known := cells.isin(list(meaning))).all():
-        line, title = first_true(~is_known), grid.title(column)
+    codes, cells = pd.factorize(grid.cells[column])
+    if (odd := next((cell for cell in cells if _word(cell) not in meaning), None)) is not None:
+        line, title = first_true(grid.cells[column] == odd), grid.title(column)
         raise grid.error(
             line,
-            f"expected {expected} in column {title} (got {grid.row(line)[column]!r}). If it means "
-            f"something else, add {choice.advice(f'ignore={title}')}",
+            f"expected {expected} in column {title} (got {odd!r}). If it means "
+            f"something else, pass {choice.advice(f'ignore={title}')}",
         )
-    codes, words = pd.factorize(cells)
-    return np.array([meaning[word] for word in words])[codes]
+    return np.array([meaning[_word(cell)] for cell in cells])[codes]

@@ -1,5 +1,6 @@
 """OpenKE's files: a line with the number of rows, then ids in the order head, tail, relation."""
 
+import io
 import re
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def read_openke(path: Path, encoding: str) -> pd.DataFrame:
 
 def _rows(path: Path, encoding: str, pattern: str, expected: str) -> list[tuple[str, ...]]:
     with opened(path, encoding) as stream:
-        lines = stream.read().decode(encoding).removeprefix("\ufeff").split("\n")
+        lines = io.TextIOWrapper(stream, encoding).read().removeprefix("\ufeff").split("\n")
     rows: list[tuple[str, ...]] = []
     count, row = None, re.compile(pattern)
     for number, line in enumerate(map(str.strip, lines), start=1):

@@ -21,15 +21,10 @@ def read_queries(
     What a row asks for is empty, or ``?`` unless that is a name in the graph.
     """
     choice = Choice.parse(columns, "--columns", [ROLES[:3], ROLES], ROLES)
-    grid = choice.with_header(read_grid(source, encoding))
-    first = [cell for cell in grid.row(grid.first_line) if cell not in ("", "?")]
-    is_query = all(map(is_name, first))  # Even if the graph's names are usual ones of columns.
-    if len(grid.cells) > 1 or not is_query:
-        below_header = with_usual_header(grid)
-        grid = grid if is_query else below_header
+    grid = _with_header(choice.with_header(read_grid(source, encoding)), is_name)
     roles = {role: i for role, i in named_roles(grid, choice).items() if role in ROLES}
-    if not grid.header and not roles:
-        roles = _by_position(grid, choice)
+    if len(roles) < 2:
+        roles = _by_position(grid, roles, choice)
     _check_named(grid, roles, choice, is_name)
 
     frame = grid.select(roles, optional=True).reindex(columns=list(ROLES), fill_value="")
@@ -39,15 +34,42 @@ def read_queries(
     return frame.mask(is_whole[:, None] & (frame == "?"), ""), grid
 
 
-def _by_position(grid: Grid, choice: Choice) -> Roles:
-    if grid.filled[-1] >= 3:
+def _with_header(grid: Grid, is_name: Callable[[str], bool]) -> Grid:
+    """A first row of the graph's names is a query, and one without any is a header or a title."""
+    if grid.header:
+        return grid
+    first = list(filter(None, grid.row(grid.first_line)))
+    if "?" in first or all(map(is_name, first)):  # Even if they are usual names of columns.
+        if len(grid.cells) > 1:
+            with_usual_header(grid)  # This refuses a header further down.
+        return grid
+    grid = with_usual_header(grid)
+    if grid.header or any(map(is_name, first)):
+        return grid
+    grid = grid.without_title()
+    line = grid.first_line
+    row = list(filter(None, grid.row(line)))
+    if len(grid.cells) == 1 or len(row) == 1 or "?" in row or any(map(is_name, row)):
+        return grid
+    grid.note(line, f"{grid.shown(line)} is taken as the header")
+    return grid.below(line)
+
+
+def _by_position(grid: Grid, named: Roles, choice: Choice) -> Roles:
+    """Head, relation and tail in this order, if that agrees with the role that has a name."""
+    columns = sorted({*choice.free(grid), *named.values()})
+    roles = dict(zip(ROLES[:3], columns, strict=False))
+    is_wider = any(i in grid.filled for i in columns[3:])
+    if is_wider and not grid.header:
         line = grid.first_line
         raise grid.error(
             line,
             f"expected head, relation, tail (got {grid.shown(line)}). Choose the columns with "
             f"{choice.option}",
         )
-    return dict(zip(ROLES[:3], range(grid.cells.shape[1]), strict=False))
+    if grid.header and (is_wider or len(roles) < 3 or not all(grid.header[i] for i in columns[:3])):
+        return named
+    return roles if named.items() <= roles.items() else named
 
 
 def _check_named(grid: Grid, roles: Roles, choice: Choice, is_name: Callable[[str], bool]) -> None:

@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: .venv/installed
 	$(BIN)/relkg demo
 
-test: .venv/installed-dev
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build -q -W -E docs/api build/api
+
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pytest -q
 
 .venv/installed: setup.cfg constraints.txt

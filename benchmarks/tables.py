@@ -235,6 +235,14 @@ def patterns():
     return table(";".join(["Head", *names]), rows)
 
 
+def memory():
+    rows = [
+        [name, f"{r['estimate']:.2f}", f"{r['peak']:.2f}", f"{r['estimate'] / r['peak']:.2f}"]
+        for name, r in saved("memory").items()
+    ]
+    return table("Graph and model;Estimate, GB;Peak, GB;Ratio", rows)
+
+
 def filled(text):
     def block(match):
         return f"<!-- {match[1]} -->\n{globals()[match[1]]()}\n<!-- end -->"

@@ -13,6 +13,7 @@ SIDES = ("tail", "head")
 
 
 def check_key_size(num_nodes: int, num_relations: int) -> None:
+    """Raises unless every triple fits in one 64-bit key. Reverses count as relations."""
     if num_relations * num_nodes**2 >= 2**63:
         raise ValueError(
             f"Expected relations x entities^2 below 2^63 (got {num_nodes:,} entities and "

@@ -1,5 +1,7 @@
 """Runs the docs' code, the examples, and the demo from a built wheel."""
 
+import doctest
+import inspect
 import os
 import re
 import runpy
@@ -8,11 +10,18 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 
+from pyg_relkg import nn
 from pyg_relkg.config.models import HEADS
+from pyg_relkg.datasets import Family
+from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.nn import TransE
+from pyg_relkg.triples import Triples
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```(python|bash)\n(.*?)```", re.DOTALL)
@@ -88,3 +97,39 @@ def test_the_tables_show_the_saved_results(monkeypatch):
     for page in tables["PAGES"]:
         assert "<!-- end -->" in page.read_text()
         assert tables["filled"](page.read_text()) == page.read_text()
+
+
+def test_the_page_of_settings_is_up_to_date():
+    generator = runpy.run_path(ROOT / "docs/settings.py")
+    assert generator["PAGE"].read_text("utf-8") == generator["page"]()
+
+
+def test_the_ported_script_ranks_the_test_triples(monkeypatch):
+    ranked, test = [], TransE.test
+    monkeypatch.setattr(TransE, "test", lambda *a, **k: ranked.append(a[1]) or test(*a, **k))
+    example = runpy.run_path(ROOT / "examples/ported_from_pyg.py")
+    assert example["train_and_test"](Family, epochs=100)[2] > 0.3  # Chance gives 0.02.
+    assert len(ranked[0]) == len(Family().graph.test)
+
+
+def public_objects():
+    for name in "", ".nn", ".datasets", ".transforms", ".evaluation":
+        module = import_module(f"pyg_relkg{name}")
+        yield from (getattr(module, each) for each in module.__all__ if each != "Scorer")
+    for name in "triples", "sampling", "neighbors", "losses", "optim":
+        module = import_module(f"pyg_relkg.{name}")
+        for each, value in vars(module).items():
+            if getattr(value, "__module__", "") == module.__name__ and each[0] != "_":
+                yield value
+
+
+@pytest.mark.parametrize("public", list(public_objects()), ids=lambda public: public.__name__)
+def test_public_docstrings_say_what_is_returned_and_their_examples_run(public):
+    members = vars(public).items() if inspect.isclass(public) else [("", public)]
+    for name, member in members:
+        if inspect.isfunction(member) and not name.startswith("_"):
+            text = inspect.getdoc(getattr(public, name, member)) or ""
+            assert member.__annotations__["return"] is None or re.search("[Rr]eturns", text), name
+    scope = {"torch": torch, **vars(nn), "Triples": Triples, "MessageGraph": MessageGraph}
+    example = doctest.DocTestParser().get_doctest(public.__doc__, scope, public.__name__, None, 0)
+    assert doctest.DocTestRunner().run(example).failed == 0

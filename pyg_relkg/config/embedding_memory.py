@@ -6,8 +6,9 @@ from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg.config.recipe import FLOATS_PER_TRIPLE, Need, weights_need
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.neighbors import Subgraph
-from pyg_relkg.nn import LinkPredictor
+from pyg_relkg.evaluation.scoring import batch_rows, chunk_size_for
+from pyg_relkg.neighbors import CHUNK_EDGES, Subgraph
+from pyg_relkg.nn import LinkPredictor, ScoringHead
 from pyg_relkg.optim import MOMENTS
 from pyg_relkg.sampling import SLICE_SIZE
 
@@ -30,6 +31,7 @@ def embedding_need(model: LinkPredictor, settings: Settings, graph: KnowledgeGra
         subgraph = _trial_subgraph(graph, settings, model.hops(settings.num_neighbors), candidates)
         step = (8 * sum(subgraph.sizes[:-1]) + 2 * sum(map(len, subgraph.edges))) * width
         inference = (min(2, layers) + model.head.is_complex) * graph.num_nodes * width
+        inference += min(2 * len(graph.train), CHUNK_EDGES) * width
         working += max(step, inference)
         options = f"--num-neighbors, --num-layers, {options}"
     elif model.encoder is not None:
@@ -37,9 +39,17 @@ def embedding_need(model: LinkPredictor, settings: Settings, graph: KnowledgeGra
         working += (layers + 2) * (rows + 3 * graph.num_nodes) * width
         options = f"{options}, or set --num-neighbors"
 
+    working += _ranking_floats(model.head, graph.num_nodes)
     copies = len(MOMENTS[settings.optimizer]) + (settings.average > 0)
     sizes = f"{graph.num_nodes:,} entities, {graph.num_relations:,} relations, width {width:,}"
     return weights_need(model, copies, working, sizes, options)
+
+
+def _ranking_floats(head: ScoringHead, num_nodes: int) -> int:
+    """A batch of scores in a few forms, and the candidates, which distances take in float64."""
+    columns = chunk_size_for(num_nodes) or num_nodes
+    copies = 1 if head.p_norm is None else 6
+    return columns * (6 * batch_rows(columns) + copies * head.entity_channels)
 
 
 def _trial_subgraph(

@@ -26,7 +26,9 @@ class General:
 
     model: str = setting(None, "the model", kind=str, choices=MODELS)
     seed: int = setting(0, "decides the split, the first weights and every draw", 0, 2**63 - 1)
-    device: str = setting("auto", "cpu, cuda, cuda:1, mps...; auto takes CUDA if there is one")
+    device: str = setting(
+        "auto", "such as cpu, cuda, cuda:1 or mps; auto takes CUDA if there is one"
+    )
 
 
 @dataclass(frozen=True)

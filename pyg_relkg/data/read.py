@@ -143,7 +143,8 @@ def _note_possible_headers(tables: Sequence[Rows]) -> None:
         rests = [other.frame.iloc[1:] for other in tables]
         roles = ["head", "tail"] if first["relation"] == ONLY_RELATION else ["relation"]
         is_alone = not any((rest[role] == first[role]).any() for rest in rests for role in roles)
-        if is_alone and table.frame[roles[0]].head(10_000).duplicated().mean() >= 0.25:
+        others_recur = table.frame[roles[0]].head(10_000).duplicated().mean() >= 0.4
+        if is_alone and others_recur:
             warnings.warn(
                 f"{table.source}, line {first.name}: {first.tolist()} is read as a fact. If it is "
                 "a header, pass --header",

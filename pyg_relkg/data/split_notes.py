@@ -23,7 +23,8 @@ def split_notes(
     plural = "s" * (graph.num_relations != 1)
     yield (
         f"{graph.num_nodes:,} entities, {graph.num_relations:,} relation{plural}; "
-        f"{len(graph.train):,} training, {len(graph.val):,} validation and {len(graph.test):,} test triples"
+        f"{len(graph.train):,} training, {len(graph.val):,} validation and "
+        f"{len(graph.test):,} test triples"
     )
     if settings["all_facts"]:
         return

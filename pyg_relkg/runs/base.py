@@ -69,6 +69,7 @@ class Run(ABC):
         """Writes the files that are for people, and that nothing reads back."""
 
     def data_files(self) -> dict[str, bytes]:
+        """Returns the contents of the files that hold the run's data, by name."""
         return graph_files(self.graph)
 
     def restore(self, folder: RunFolder) -> None:

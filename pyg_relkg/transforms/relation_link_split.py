@@ -20,6 +20,7 @@ from pyg_relkg.data.hetero import (
     node_counts,
     relation_keys,
 )
+from pyg_relkg.data.io.pyg import entity_names
 from pyg_relkg.data.splitting import MESSAGE, SUPERVISION, TEST, VAL, Shares, split_triples
 from pyg_relkg.data.twins import twin_groups
 
@@ -84,7 +85,7 @@ class RelationLinkSplit(BaseTransform):
         distinct, symmetric = triples[first], [names.index(name) for name in self.symmetric]
         node_type = torch.repeat_interleave(torch.tensor(list(node_counts(data).values())))
         group = twin_groups(distinct, node_type, symmetric)
-        hashes = NameHashes(_node_names(data), names, self.seed)
+        hashes = NameHashes(entity_names(data), names, self.seed)
         shares = Shares(self.num_val, self.num_test, self.disjoint_train_ratio)
         part = torch.full((len(triples),), -1)
         part[first] = split_triples(distinct, group, hashes, shares)
@@ -112,17 +113,6 @@ class RelationLinkSplit(BaseTransform):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(num_val={self.num_val}, num_test={self.num_test})"
-
-
-def _node_names(data: HeteroData) -> dict[str, list[str]]:
-    """The names of each node type's nodes. Nodes without names go by number."""
-    names = {}
-    for key, count in node_counts(data).items():
-        ids = data[key].n_id.tolist() if "n_id" in data[key] else range(count)
-        table = getattr(data, "entity_names", {}).get(key)
-        node_type = getattr(data, "node_type_names", {}).get(key, key)
-        names[node_type] = [str(i if table is None else table[i]) for i in ids]
-    return names
 
 
 def _fill(

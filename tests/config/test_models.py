@@ -28,14 +28,10 @@ def clubs():
 @pytest.mark.parametrize("model", [name for name, parts in EMBEDDING_MODELS.items() if parts[0]])
 def test_an_encoder_learns_what_only_its_edges_tell(model, monkeypatch):
     def sport_mrr():
-        options = {
-            "supervision": "fixed",
-            "hidden_channels": 16,
-            "encoder_lr": 0.02,
-            "epochs": 20,
-            "batch_size": 20,
-            "patience": 0,
-        }
+        rates = {"lr": 0.003, "encoder_lr": 0.03, "encoder_init_scale": 1.0}
+        plain = {"dropout": 0.0, "encoder_dropout": 0.0, "penalty_weight": 0.0, "patience": 0}
+        options = {"supervision": "fixed", "hidden_channels": 32, "epochs": 20, "batch_size": 20}
+        options |= rates | plain
         return relkg.train(clubs(), model, **options).evaluate_by("side")["mrr"]["tail"]
 
     assert sport_mrr() > 0.8  # Chance gives 0.29.

@@ -10,7 +10,7 @@ from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
 from pyg_relkg.training.hiding_groups import hiding_groups
 from pyg_relkg.transforms import RelationLinkSplit
-from tests.data.test_read import facts
+from tests.data.io.test_read import facts
 
 
 def random_facts(seed, nodes, sizes):

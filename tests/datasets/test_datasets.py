@@ -11,7 +11,7 @@ from torch_geometric.nn import SAGEConv, to_hetero
 
 import pyg_relkg as relkg
 from pyg_relkg.datasets import WN18RR, Family, FB15k237
-from tests.data.test_read import facts
+from tests.data.io.test_read import facts
 
 TEXTS = {
     "train.txt": "007\tr.1\t7\r\n7\ts\tc\r\n",

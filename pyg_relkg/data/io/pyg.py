@@ -86,7 +86,7 @@ def _masked(data: HeteroData, mask: str) -> HeteroData:
 
 
 def _from_splits(splits: Sequence[HeteroData]) -> KnowledgeGraph:
-    named = [_entity_names(data) for data in splits]
+    named = [entity_names(data) for data in splits]
     entities: dict[str, dict[str, int]] = {}
     for names in named:
         for node_type, listed in names.items():
@@ -140,7 +140,8 @@ def _relation_names(data: HeteroData) -> list[str]:
     return [clean(table.get(key, key)) for key in relation_keys(data)]
 
 
-def _entity_names(data: HeteroData) -> dict[str, list[str]]:
+def entity_names(data: HeteroData) -> dict[str, list[str]]:
+    """Returns the names of each node type's nodes. Nodes without names go by number."""
     names = {}
     for key, count in node_counts(data).items():
         ids: Any = data[key].n_id.tolist() if "n_id" in data[key] else range(count)

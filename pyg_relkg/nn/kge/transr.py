@@ -96,7 +96,7 @@ class TransR(ScoringHead):
     def factors(
         self, query: Tensor, candidates: Tensor, rel_type: Tensor
     ) -> tuple[Tensor, Tensor] | None:
-        """``|q|^2 - 2 (M^T q) . t + |M t|^2``, where a one-hot vector picks the last term."""
+        """Returns factors of ``|q|^2 - 2 (M^T q) . t + |M t|^2``. A one-hot vector picks ``M``."""
         matrices, group = self._projections(rel_type)
         size = len(matrices) * len(candidates) * self.relation_channels
         if not self.has_factors or size > MAX_PROJECTED:

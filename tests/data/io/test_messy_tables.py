@@ -6,8 +6,7 @@ import pytest
 import pyg_relkg as relkg
 from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.data.io.queries import read_queries
-
-from .test_read import BODY, FACTS, HEADER, facts, read  # noqa: F401
+from tests.data.io.test_read import BODY, FACTS, HEADER, facts, read  # noqa: F401
 
 # ruff: noqa: F811
 

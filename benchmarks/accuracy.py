@@ -15,14 +15,17 @@ from pathlib import Path
 
 from common import data_folder, in_process, resident, save
 from safetensors.torch import load_file
+from scale import timed
 
 from pyg_relkg.cli import main
 from pyg_relkg.config.models import HEADS
+from pyg_relkg.evaluation.held_out import HeldOut
 
 
 def train(data, model, seed, options, out):
     source = data if data in ("fb15k-237", "wn18rr", "family") else str(data_folder(data))
     start, resumed = time.perf_counter(), out.exists()
+    ranking = timed(HeldOut, "rank")
     chosen = "--model", model, "--seed", str(seed), *options
     if main(["train", source, *chosen, "--out", str(out), "--resume"]):
         raise SystemExit(1)
@@ -33,6 +36,8 @@ def train(data, model, seed, options, out):
         "test": {key: value for key, value in metrics["test"].items() if key != "protocol"},
         "val": {key: metrics["val"][key] for key in ("mrr", "hits@10")},
         "seconds": log[-1]["seconds"] if resumed else seconds,
+        "test_seconds": ranking[-1],
+        "parts": metrics.get("parts", {}),
         "gb": peak,
         "parameters": sum(w.numel() for w in load_file(out / "model.safetensors").values()),
         "curve": [[round(r["seconds"], 1), round(r["val"]["mrr"], 4)] for r in log if "val" in r],
@@ -42,7 +47,9 @@ def train(data, model, seed, options, out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--data", nargs="+", default=["fb15k-237", "wn18rr"])
-    parser.add_argument("--models", nargs="+", default=["rgcn-distmult", *HEADS])
+    parser.add_argument(
+        "--models", nargs="+", default=["paths+complex", "paths", "rgcn-distmult", *HEADS]
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--runs", type=Path, default="runs/benchmarks", help="where the runs go")
     args, options = parser.parse_known_args()

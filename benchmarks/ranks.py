@@ -19,7 +19,7 @@ def work(folder):
     steps, found = timed(Trainer, "_step"), {}
     cases = {"FB15k-237, `complex`": ("fb15k-237", "complex", {})}
     for model, options in OPTIONS.items():
-        name = f"Generated, `{model}`{', sampled' if options else ''}"
+        name = f"Generated, `{model}`{', sampled' if 'num_neighbors' in options else ''}"
         cases[name] = folder, model, {"hidden_channels": 100, **options}
     Trainer._judge = lambda self, _: self.best.update(self.model.state_dict())  # Only steps count.
     LinkRun.measure = lambda _: {}

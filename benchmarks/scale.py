@@ -19,11 +19,14 @@ from common import in_process, resident, save
 
 from pyg_relkg import api
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.training.trainer import Trainer
 
 ENTITIES, RELATIONS, TRIPLES, HELD_OUT = 2_500_000, 535, 16_000_000, 500
-OPTIONS = {"complex": {}, "rgcn-distmult": {"num_neighbors": 4, "batch_size": 2000}}
+OPTIONS = {
+    "complex": {},
+    "rgcn-distmult": {"num_neighbors": 4, "batch_size": 2000},
+    "paths": {"hidden_channels": 32},
+}
 
 
 def generate(folder, share):
@@ -65,7 +68,7 @@ def timed(owner, name):
 
 def run(folder, model):
     loading, steps = timed(api, "open_graph"), timed(Trainer, "_step")
-    encoding, ranking = timed(LinkRun, "_bind"), timed(HeldOut, "rank")
+    encoding, ranking = timed(HeldOut, "bind"), timed(HeldOut, "rank")
     start, options = time.perf_counter(), {"hidden_channels": 100, **OPTIONS[model]}
     with tempfile.TemporaryDirectory() as out:
         done = api.train(folder, model, out, minutes=1 / 3, **options)

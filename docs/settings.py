@@ -26,8 +26,8 @@ def row(name, about):
     if about.only_with is not None:
         other, values = about.only_with
         meaning += f". It is read only if `{other}` is {' or '.join(values)}"
-    values = ", ".join(about.choices) if about.choices else ""
-    values = about.limits if about.kind in (int, float) else values
+    values = "[A model](training.md)" if name == "model" else ", ".join(about.choices)
+    values = about.limits if about.kind in (int, float, list) else values
     default = {None: "Chosen", (): "None"}.get(about.default, f"`{str(about.default).lower()}`")
     star = " ★" if name in TASK_SETTINGS["classify"] else ""
     return f"| `{name}`{star} | {default} | {values} | {meaning} |\n"

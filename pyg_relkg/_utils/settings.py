@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from pyg_relkg._utils.text import clean, unknown
@@ -28,6 +28,9 @@ class Setting:
         """Returns ``value`` in the setting's type, or raises if it is out of range."""
         if self.kind is tuple:
             return _checked_names(name, value)
+        if self.kind is list:  # Of counts, each within the limits.
+            counts = value if isinstance(value, list | tuple) and value else [value]
+            return tuple(replace(self, kind=int).checked(name, count) for count in counts)
         if self.kind is str and not self.choices:
             return str(value)
         accepted = {int: numbers.Integral, float: numbers.Real}.get(self.kind, self.kind)

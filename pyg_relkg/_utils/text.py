@@ -43,7 +43,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
         pool = [option for option in pool if wanted[:3] in option or wanted[-3:] in option][:50_000]
     close = difflib.get_close_matches(wanted, pool, n=3)
     close = close or [option for option in pool if wanted and wanted in option][:3]
-    if len(names) <= 16 and not close:
+    if len(names) <= 32 and not close:
         return ValueError(f"Unknown {kind} {name!r}. Choose from {_listed(names.values())}")
     hint = f". Did you mean {_listed(names[option] for option in close)}?" if close else ""
     return ValueError(f"Unknown {kind} {name!r}{hint}")

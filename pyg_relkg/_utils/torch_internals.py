@@ -28,6 +28,6 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
 
 
 def weights_version(module: torch.nn.Module) -> list[tuple[int, int]]:
-    """Returns a value that changes whenever a parameter is moved, replaced or updated in place."""
-    weights = module.parameters()
+    """Returns a value that changes whenever a weight is moved, replaced or updated in place."""
+    weights = *module.parameters(), *module.buffers()
     return [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]

@@ -50,6 +50,9 @@ def _show_result(run: Run, as_json: bool) -> None:
     if not is_first_process():
         return
     split = next((name for name in ("test", "val") if name in run.metrics), None)
+    for name, part in run.metrics.get("parts", {}).items():
+        alone = f", and alone an MRR of {part[split]['mrr']:.4f}" if split else ""
+        say(f"{name} has the weight {part['weight']:g}{alone}")
     say(
         f"Metrics on the {split} split:"
         if split
@@ -62,6 +65,7 @@ def evaluate(
     run: str,
     device: str = "cpu",
     model: str | None = None,
+    graph: str | None = None,
     split: str = "test",
     by: str | None = None,
     hits: Sequence[int] = (1, 3, 10),
@@ -72,11 +76,17 @@ def evaluate(
 ) -> None:
     world = World.join()
     opened = api.load(run, str(pick_device(device, world)), model)
-    opened.world = world
     if isinstance(opened, ClassifierRun):
-        if by or raw or ranks:
-            raise ValueError(f"{run} is a classifier: --by, --raw and --ranks are for links")
+        if by or raw or ranks or graph:
+            raise ValueError(
+                f"{run} is a classifier: --by, --raw, --ranks and --graph are for links"
+            )
         return world.broadcast(partial(show_metrics, opened.evaluate(split), as_json))
+    if graph is not None:
+        opened = opened.on(graph, verbose=is_first_process())
+        if not opened.graph.is_split:
+            raise ValueError(f"Expected {graph} to have train and test splits (got only facts)")
+    opened.world = world
     if ranks is not None:
         path = world.broadcast(partial(output_path, ranks, TABLE_SUFFIXES, overwrite))
         world.broadcast(partial(write_table, opened.ranks(split, not raw), path))

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from pyg_relkg import __version__
 from pyg_relkg._utils.settings import Setting, settings_of
 from pyg_relkg._utils.text import printable
+from pyg_relkg.config.models import ENCODERS, HEADS, PATHS, default_model
 from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS
 
 OWN_MODEL = "package.module:function, which makes a model of your own"
@@ -43,6 +44,7 @@ def parser() -> Parser:
     _training_options(command("train", "train a link prediction model"), "link")
 
     sub = command("evaluate", "rank a run's held-out triples", on_run=True)
+    sub.add_argument("--graph", metavar="DATA", help="another graph of the same relations")
     sub.add_argument("--split", choices=["val", "test"], help="default: test")
     sub.add_argument(
         "--by", choices=["side", "relation", "category"], help="break the metrics down"
@@ -117,7 +119,8 @@ def _training_options(sub: Parser, task: str) -> None:
     sub.add_argument(
         "--config",
         metavar="FILE",
-        help="settings as TOML, or 'textbook' for the R-GCN paper's recipe; options override them",
+        help="settings as TOML, 'long' for a longer run, or 'textbook' for the R-GCN paper's "
+        "recipe; options override them",
     )
     for cls in GROUPS:
         settings = {n: about for n, about in settings_of(cls).items() if n in TASK_SETTINGS[task]}
@@ -130,10 +133,15 @@ def _training_options(sub: Parser, task: str) -> None:
 def _option(name: str, about: Setting) -> dict[str, Any]:
     text = about.help + (f": {', '.join(about.choices)}" if about.choices else "")
     if name == "model":
-        text += f"; or {OWN_MODEL}"
+        text = (
+            f"{PATHS}, a head ({', '.join(HEADS)}), {' or '.join(ENCODERS)}-HEAD, {PATHS}+MODEL, "
+            f"or {OWN_MODEL} (default: {default_model(has_features=False)})"
+        )
     if about.kind is bool:
         return {"help": text, "action": argparse.BooleanOptionalAction}
     if about.kind is tuple:
         return {"help": f"{text} (can be repeated)", "action": "append", "metavar": "NAME"}
+    if about.kind is list:
+        return {"help": text, "type": int, "nargs": "+", "metavar": "N"}
     metavar = {int: "N", float: "X"}.get(about.kind, "NAME")
     return {"help": text, "type": about.kind, "metavar": metavar}

@@ -145,9 +145,12 @@ class EmbeddingRecipe(PredictorRecipe):
     def summary(self, settings: Settings) -> str:
         return self._summary(settings.hidden_channels * self.head.width, settings)
 
-    def notes(self) -> Iterator[str]:
+    def preset_notes(self) -> Iterator[str]:
         if (preset := benchmark_preset(self.name, self.sizes)) is not None:
             yield f"The graph has the sizes of {preset[0]}, so {self.name} takes that preset"
+
+    def notes(self) -> Iterator[str]:
+        yield from self.preset_notes()
         if self.graph.features and self.encoder is None:
             yield f"The node features are not used: {self.name} has no encoder to read them"
 

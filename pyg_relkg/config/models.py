@@ -69,8 +69,12 @@ EMBEDDING_MODELS: dict[str, tuple[str | None, str]] = {
 }
 """The encoder and the head that each name stands for."""
 
-MODELS = tuple(EMBEDDING_MODELS)
+PATHS = "paths"
+MIXTURES = {f"{PATHS}+{name}": name for name in EMBEDDING_MODELS}
+"""The embedding model in each mixture."""
+
+MODELS = (*EMBEDDING_MODELS, PATHS, *MIXTURES)
 
 
 def default_model(has_features: bool) -> str:
-    return "rgcn-complex" if has_features else "complex"
+    return "paths+rgcn-complex" if has_features else "paths+complex"

@@ -11,7 +11,9 @@ from pyg_relkg._utils.settings import Settings
 from pyg_relkg.config.defaults import Sizes
 from pyg_relkg.config.settings import DEFAULTS, SETTINGS
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.training.trainer import Stage
+from pyg_relkg.evaluation.held_out import HeldOut
+from pyg_relkg.nn import LinkModel
+from pyg_relkg.training.trainer import Stage, Trainer
 
 FLOATS_PER_TRIPLE = 40
 """The indexes of the queries, the messages and the known triples, and room to sort them."""
@@ -21,6 +23,7 @@ class Need(NamedTuple):
     """The memory that training takes at its peak."""
 
     floats: int
+    weights: int
     sizes: str
     """What makes it so large, in words."""
     options: str
@@ -33,6 +36,9 @@ class Need(NamedTuple):
 
 class Recipe(ABC):
     """Chooses a model's settings for one graph, and builds the model and its training from them."""
+
+    part_names: tuple[str, ...] = ()
+    """For a mixture, the names of the parts of its binding."""
 
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         self.name, self.graph = name, graph
@@ -58,9 +64,24 @@ class Recipe(ABC):
     def build(self, settings: Settings) -> torch.nn.Module:
         """Returns a new model on the CPU."""
 
-    @abstractmethod
     def stage(self, model: Any, settings: Settings, world: World) -> Stage:
         """Returns how ``model``, which :meth:`build` made, is trained."""
+        raise NotImplementedError
+
+    def trainer(
+        self, model: Any, settings: Settings, held_out: HeldOut | None, world: World
+    ) -> Any:
+        """Returns a :class:`Trainer` for ``model``, or something with its interface."""
+        most = settings.get("val_triples")
+        validate = None if held_out is None else held_out.validator(model, most)
+        return Trainer(self.stage(model, settings, world), settings.seed, validate, world=world)
+
+    def for_other_graphs(self, model: Any, settings: Settings) -> tuple[LinkModel, Settings]:
+        """Returns the part of ``model`` that knows no entity, with its settings."""
+        raise ValueError(
+            f"{self.name} has a vector for each entity that it was trained on, so it cannot answer "
+            "on another graph. Train --model paths, or a mixture such as paths+complex"
+        )
 
     @abstractmethod
     def summary(self, settings: Settings) -> str:
@@ -89,4 +110,4 @@ def weights_need(
     tables = (each for each in model.modules() if isinstance(each, torch.nn.Embedding))
     dense = total - sum(table.weight.numel() for table in tables if table.sparse)
     floats = (copies + 2) * total + 2 * dense + working
-    return Need(floats, f"{total:,} parameters; {sizes}", options)
+    return Need(floats, total, f"{total:,} parameters; {sizes}", options)

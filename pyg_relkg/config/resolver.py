@@ -10,7 +10,9 @@ import torch
 from pyg_relkg import nn
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg.config.embedding import CustomRecipe, EmbeddingRecipe
-from pyg_relkg.config.models import CUSTOM
+from pyg_relkg.config.mixture import MixtureRecipe
+from pyg_relkg.config.models import CUSTOM, MIXTURES, PATHS
+from pyg_relkg.config.paths import PathRecipe
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.data import KnowledgeGraph
 
@@ -47,6 +49,10 @@ def link_recipe(name: str, graph: KnowledgeGraph, factory: Factory | None, seed:
     """Returns the recipe of the model that a run's settings call ``name``."""
     if name != CUSTOM and factory is not None:
         raise ValueError(f"This run's model is {name}, which needs no factory. Leave --model out")
+    if name == PATHS:
+        return PathRecipe(graph)
+    if name in MIXTURES:
+        return MixtureRecipe(name, graph)
     if name != CUSTOM:
         return EmbeddingRecipe(name, graph)
     if factory is None:

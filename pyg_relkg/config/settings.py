@@ -16,7 +16,7 @@ from pyg_relkg.config.models import MODELS
 from pyg_relkg.training.settings import LinkLoss, Schedule
 
 PRESETS = Path(__file__).parents[1] / "presets"
-NAMED_CONFIGS = ("textbook",)
+NAMED_CONFIGS = ("long", "textbook")
 MAX_WIDTH = 100_000
 
 
@@ -48,9 +48,11 @@ class Data:
 
 @dataclass(frozen=True)
 class Steps:
-    """The steps of an embedding model or a classifier"""
+    """A training step"""
 
-    batch_size: int = setting(2000, "triples in a step; for a classifier, labels, and 0 for all")
+    batch_size: int = setting(
+        2000, "triples, queries (paths) or labels (classify; 0 for all) in a step"
+    )
     optimizer: str = setting("adam", "the optimiser", choices=("adam", "adagrad"))
     lr: float = setting(0.025, "learning rate", 1e-12)
 
@@ -112,6 +114,44 @@ class EncoderOptions:
 
 
 @dataclass(frozen=True)
+class Paths:
+    """The path model"""
+
+    num_states: tuple[int, ...] = setting(
+        None, "for each hop, the entities that get a state", 1, MAX_WIDTH, kind=list
+    )
+    edge_budget: int = setting(
+        None, "the most edges that a query follows in a hop", 1, 10**7, kind=int
+    )
+    eval_factor: int = setting(
+        None, "multiplies states and edges outside training", 1, 100, kind=int
+    )
+    epoch_size: int = setting(None, "queries in an epoch", 1, kind=int)
+    hide_pairs: bool = setting(
+        None, "hide every edge between a query's entity and its answer", kind=bool
+    )
+    val_triples: int = setting(None, "the most triples to rank in a validation", kind=int)
+    long: bool = setting(
+        False, "choose the other settings for a run of over three times the length"
+    )
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The path model in a mixture, where the usual names are the embedding's"""
+
+    mix_weight: float = setting(None, "the embedding's share of each score", 0, 1, kind=float)
+    path_channels: int = setting(None, "its hidden_channels", 1, MAX_WIDTH, kind=int)
+    path_epochs: int = setting(
+        None, "its epochs; by default no more than a given epochs", 1, kind=int
+    )
+    path_batch_size: int = setting(None, "its batch_size", 1, kind=int)
+    path_lr: float = setting(None, "its lr", 1e-12, kind=float)
+    path_decay: float = setting(None, "its decay", 0, 1, kind=float)
+    path_average: float = setting(None, "its average", 0, 1, kind=float)
+
+
+@dataclass(frozen=True)
 class Classifier:
     """A classifier"""
 
@@ -131,6 +171,8 @@ LINK_GROUPS = (
     HeadOptions,
     Encoding,
     EncoderOptions,
+    Paths,
+    Mixing,
 )
 GROUPS = (*LINK_GROUPS, Classifier)
 SETTINGS = settings_of(*GROUPS)

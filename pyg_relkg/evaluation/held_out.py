@@ -1,6 +1,6 @@
 """Ranks a graph's held-out triples by the protocol that the graph calls for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -8,45 +8,68 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
 from pyg_relkg.evaluation.ogb import official_ranker
 from pyg_relkg.evaluation.ranking import metrics, rank_triples
-from pyg_relkg.evaluation.scoring import Scorer, chunk_size_for
+from pyg_relkg.evaluation.scoring import Blends, Scorer, Symmetric, chunk_size_for
+from pyg_relkg.nn import Binding, LinkModel
 from pyg_relkg.triples import SIDES
 
 MIN_VALIDATION, MAX_VALIDATION, VALIDATION_SCORES = 1_000, 10_000, 2 * 10**9
 
 
 class HeldOut:
-    """``targets`` limits the triples to those of some relations."""
+    """Ranks on ``device``, shared among ``world``. ``targets`` are the relations that count."""
 
-    def __init__(self, graph: KnowledgeGraph, targets: Sequence[int] = ()) -> None:
-        self.graph, self.targets = graph, targets
+    def __init__(
+        self,
+        graph: KnowledgeGraph,
+        targets: Sequence[int] = (),
+        device: torch.device | str = "cpu",
+        world: World = ALONE,
+    ) -> None:
+        self.graph, self.targets, self.device, self.world = graph, targets, device, world
+
+    @torch.no_grad()
+    def bind(self, model: LinkModel) -> Binding:
+        """Returns ``model`` on the training graph, with one answer for both ways of a symmetry."""
+        graph = self.graph
+        binding = model.bind(graph.messages_on(self.device))
+        if not graph.symmetric:
+            return binding
+        return Symmetric(binding, graph.symmetric, graph.num_relations)
+
+    def validator(
+        self, model: LinkModel, most: int | None = None
+    ) -> Callable[[], dict[str, float]] | None:
+        """Returns a function that validates the model's present weights, if there is a split."""
+        if len(rows := self.validation_sample(most)) == 0:
+            return None
+        return lambda: metrics(self.rank(self.bind(model), "val", rows=rows))
 
     def rows(self, split: str) -> Tensor:
         """Returns the positions of the triples that count."""
         return self.graph.split(split).has_relation(self.targets).nonzero().view(-1)
 
-    def validation_sample(self) -> Tensor:
+    def validation_sample(self, most: int | None = None) -> Tensor:
         """The rows that every validation during training ranks: fewer as entities grow."""
         candidates = 1 if self.graph.negatives else self.graph.num_nodes
         size = min(MAX_VALIDATION, max(MIN_VALIDATION, VALIDATION_SCORES // candidates))
-        rows = self.rows("val")
+        rows, size = self.rows("val"), min(size, most or size)
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:size]]
 
     def rank(
         self,
-        scorer: Scorer,
+        scorer: Scorer | Blends,
         split: str,
-        device: torch.device,
-        world: World,
         filtered: bool = True,
         rows: Tensor | None = None,
     ) -> pd.DataFrame:
         graph, rows = self.graph, self.rows(split) if rows is None else rows
         if len(rows) == 0:
             raise ValueError(f"This run has no {split} triples: none were held out")
+        device = self.device
         options: dict[str, Any]
         if (lists := graph.negatives.get(split)) is not None:
             is_whole = torch.equal(rows, torch.arange(lists.size(1)))  # Then they need no copy.
@@ -59,7 +82,7 @@ class HeldOut:
                 "chunk_size": chunk_size_for(graph.num_nodes),
             }
         triples, sizes = graph.split(split)[rows].to(device), (graph.num_nodes, graph.num_relations)
-        return rank_triples(scorer, triples, *sizes, **options, world=world)
+        return rank_triples(scorer, triples, *sizes, **options, world=self.world)
 
     def summary(
         self, ranks: pd.DataFrame, split: str, ks: Sequence[int] = (1, 3, 10), filtered: bool = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pyg_relkg.evaluation.scoring import Scorer, batch_rows, prepare, score_chunks
+from pyg_relkg.evaluation.scoring import Scorer, batch_rows, entity_chunks, prepare
 from pyg_relkg.ops.ranks import check_scores
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
@@ -35,7 +35,8 @@ def top_tails(
     for rows in _batches(anchor, batch_rows(min(num_nodes, (chunk_size or num_nodes) + k))):
         queries = anchor[rows], rel[rows]
         scores_of = prepare(scorer, *queries, num_nodes)
-        for chunk, scores in score_chunks(scores_of, num_nodes, chunk_size, anchor.device):
+        for chunk, ids, columns in entity_chunks(num_nodes, chunk_size, anchor.device):
+            scores = scores_of(ids)[:, columns]
             allowed = wanted[chunk].repeat(len(rows), 1)
             if types is not None:
                 allowed &= types.allowed(*queries, chunk)

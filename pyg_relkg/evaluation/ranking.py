@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.distributed import ALONE, World
-from pyg_relkg.evaluation.scoring import Scorer, batch_rows, prepare, score_chunks
+from pyg_relkg.evaluation.scoring import Blends, Scorer, batch_rows, entity_chunks
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.ops.ranks import average_rank, negatives_above
 from pyg_relkg.triples import SIDES, TripleIndex, Triples, TypeConstraint
@@ -18,7 +18,7 @@ Ranker = Callable[[Tensor, Tensor], Tensor]
 
 @torch.no_grad()
 def rank_triples(
-    scorer: Scorer,
+    scorer: Scorer | Blends,
     triples: Triples,
     num_nodes: int,
     num_relations: int,
@@ -61,7 +61,7 @@ def rank_triples(
         known.check(num_nodes, num_relations)
         known = TripleIndex(known.to(triples.head.device), num_nodes, num_relations)
     head, rel, tail = triples.stack().cpu().numpy()
-    frames = []
+    blends, frames = scorer if isinstance(scorer, Blends) else Blends([scorer]), []
     for side in sides:
         queries = (triples if side == "tail" else triples.flip(num_relations))[world.share]
         if candidates is not None:
@@ -70,27 +70,29 @@ def rank_triples(
                 raise ValueError(f"Expected candidates['{side}'] of shape [{len(triples)}, C]")
             check_range("candidates", negatives, num_nodes)
             own = _rank_among_given(
-                scorer, queries, negatives[world.share], num_nodes, known, ranker
+                blends, queries, negatives[world.share], num_nodes, known, ranker
             )
         elif chunk_size is not None and chunk_size < num_nodes:
-            own = _rank_in_chunks(scorer, queries, num_nodes, known, types, chunk_size)
+            own = _rank_in_chunks(blends, queries, num_nodes, known, types, chunk_size)
         else:
-            own = _rank_among_all(scorer, queries, num_nodes, known, types)
-        rank = own.new_zeros(len(triples))
-        rank[world.share] = own
+            own = _rank_among_all(blends, queries, num_nodes, known, types)
+        ranks = own.new_zeros(len(own), len(triples))
+        ranks[:, world.share] = own
         columns = {"head": head, "relation": rel, "tail": tail, "side": side}
-        frames.append(pd.DataFrame({**columns, "rank": world.sum(rank).numpy()}))
+        frames.append(
+            pd.DataFrame(columns | dict(zip(blends.columns, world.sum(ranks).numpy(), strict=True)))
+        )
     return pd.concat(frames, ignore_index=True)
 
 
 def _rank_among_all(
-    scorer: Scorer,
+    blends: Blends,
     queries: Triples,
     num_nodes: int,
     known: TripleIndex | None,
     types: TypeConstraint | None,
 ) -> Tensor:
-    ranks = torch.empty(len(queries), dtype=torch.float64)
+    ranks = torch.empty(len(blends.weights), len(queries), dtype=torch.float64)
     if len(queries) == 0:
         return ranks
     # Sorted, a batch has few relations, and scores a repeated query once.
@@ -101,78 +103,78 @@ def _rank_among_all(
     for key, places, repeats in zip(
         keys.split(step), order.split(sizes), repeat.split(sizes), strict=False
     ):
-        scores = prepare(scorer, key % num_nodes, key // num_nodes, num_nodes)(None)
-        for rows, own in zip(places.split(step), repeats.split(step), strict=True):
-            batch = queries[rows]
-            rank = average_rank(
-                scores.index_select(0, own % step),
-                batch.tail,
-                None if known is None else known.answers(batch.head, batch.rel),
-                None if types is None else types.allowed(batch.head, batch.rel),
-            )
-            ranks[rows.cpu()] = rank.cpu().double()
+        scores_of = blends.prepare(key % num_nodes, key // num_nodes, num_nodes)
+        for blend_ranks, scores in zip(ranks, scores_of(None), strict=True):
+            for rows, own in zip(places.split(step), repeats.split(step), strict=True):
+                batch = queries[rows]
+                rank = average_rank(
+                    scores.index_select(0, own % step),
+                    batch.tail,
+                    None if known is None else known.answers(batch.head, batch.rel),
+                    None if types is None else types.allowed(batch.head, batch.rel),
+                )
+                blend_ranks[rows.cpu()] = rank.cpu().double()
     return ranks
 
 
 def _rank_in_chunks(
-    scorer: Scorer,
+    blends: Blends,
     queries: Triples,
     num_nodes: int,
     known: TripleIndex | None,
     types: TypeConstraint | None,
     chunk_size: int,
 ) -> Tensor:
-    ranks = torch.ones(len(queries), dtype=torch.float64)
+    ranks = torch.ones(len(blends.weights), len(queries), dtype=torch.float64)
     if len(queries) == 0:
         return ranks
     keys, order = queries.keys(num_nodes).sort()
     step = min(chunk_size, batch_rows(chunk_size))
     for key, rows in zip(keys.split(step), order.split(step), strict=True):
         key, repeat = (key // num_nodes).unique_consecutive(return_inverse=True)
-        scores_of = prepare(scorer, key % num_nodes, key // num_nodes, num_nodes)
+        scores_of = blends.prepare(key % num_nodes, key // num_nodes, num_nodes)
         batch = queries[rows]
         # The answers are scored as one more chunk, so that they round as their negatives do.
         column = torch.arange(chunk_size, device=key.device) % len(batch)
-        own = scores_of(batch.tail[column])[repeat, column[: len(batch)]]
-        halves = torch.zeros_like(batch.tail)
-        for among, scores in score_chunks(scores_of, num_nodes, chunk_size, key.device):
+        answers = [scores[repeat, column[: len(batch)]] for scores in scores_of(batch.tail[column])]
+        halves = batch.tail.new_zeros(len(ranks), len(batch))
+        for among, ids, columns in entity_chunks(num_nodes, chunk_size, key.device):
             here = ((batch.tail >= among.start) & (batch.tail < among.stop)).nonzero().view(-1)
             skips = [(here, batch.tail[here] - among.start)]
             if known is not None:
                 skips.append(known.answers(batch.head, batch.rel, among))
             allowed = None if types is None else types.allowed(batch.head, batch.rel, among)
-            halves += (
-                2 * negatives_above(scores.index_select(0, repeat), own, skips, allowed)
-            ).long()
-        ranks[rows.cpu()] += halves.cpu().double() / 2
+            for total, scores, own in zip(halves, scores_of(ids), answers, strict=True):
+                each_row = scores[:, columns].index_select(0, repeat)
+                total += (2 * negatives_above(each_row, own, skips, allowed)).long()
+        ranks[:, rows.cpu()] += halves.cpu().double() / 2
     return ranks
 
 
 def _rank_among_given(
-    scorer: Scorer,
+    blends: Blends,
     queries: Triples,
     negatives: Tensor,
     num_nodes: int,
     known: TripleIndex | None,
     ranker: Ranker | None,
 ) -> Tensor:
-    ranks = torch.empty(len(queries), dtype=torch.float64)
+    ranks = torch.empty(len(blends.weights), len(queries), dtype=torch.float64)
     step = batch_rows(128 * (negatives.size(1) + 1))  # The scorer gathers a vector for each.
     for start in range(0, len(queries), step):
         rows = slice(start, start + step)
-        batch = queries[rows]
+        batch, allowed = queries[rows], None
         ids = torch.cat([batch.tail.unsqueeze(1), negatives[rows].to(batch.tail.device)], dim=1)
-        scores = prepare(scorer, batch.head, batch.rel, num_nodes)(ids)
-        if ranker is not None:
-            ranks[rows] = ranker(scores[:, 0], scores[:, 1:])
-            continue
-        allowed = None
         if known is not None:
             head, rel = (each.repeat_interleave(ids.size(1)) for each in (batch.head, batch.rel))
             allowed = ~known.contains(Triples(head, rel, ids.flatten())).view_as(ids)
-        ranks[rows] = average_rank(
-            scores.clone(), torch.zeros_like(batch.tail), None, allowed
-        ).cpu()
+        scores_of = blends.prepare(batch.head, batch.rel, num_nodes)
+        for blend_ranks, scores in zip(ranks, scores_of(ids), strict=True):
+            if ranker is not None:
+                blend_ranks[rows] = ranker(scores[:, 0], scores[:, 1:])
+            else:
+                first = torch.zeros_like(batch.tail)
+                blend_ranks[rows] = average_rank(scores.clone(), first, None, allowed).cpu()
     return ranks
 
 

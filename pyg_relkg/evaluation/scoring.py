@@ -1,11 +1,14 @@
 """Calls a scorer in batches and chunks, and checks what it gives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_relkg.nn.models.base import Binding, Scores
+from pyg_relkg.nn.models.mixture import blend
 from pyg_relkg.ops.ranks import check_scores
 
 Scorer = Callable[..., Tensor]
@@ -50,17 +53,50 @@ def prepare(scorer: Scorer, anchor: Tensor, rel: Tensor, num_nodes: int) -> Scor
     return scores
 
 
-def score_chunks(
-    scores: Scores, num_nodes: int, chunk_size: int | None, device: torch.device
-) -> Iterator[tuple[slice, Tensor]]:
-    """Yields runs of entities, each with its scores. All calls of ``scores`` have one shape."""
+@dataclass(frozen=True)
+class Blends:
+    """Several weighted sums of the same scorers, which are ranked in one pass."""
+
+    scorers: Sequence[Scorer]
+    weights: Sequence[Sequence[float]] = ((1.0,),)
+    """For each blend, the weight of each scorer."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The column of each blend in a table of ranks."""
+        return ["rank", *(f"rank_{i}" for i in range(1, len(self.weights)))]
+
+    def prepare(
+        self, anchor: Tensor, rel: Tensor, num_nodes: int
+    ) -> Callable[[Tensor | None], Iterator[Tensor]]:
+        """Returns a function that yields each blend's scores of some candidates."""
+        prepared = [prepare(scorer, anchor, rel, num_nodes) for scorer in self.scorers]
+
+        def blended(candidates: Tensor | None) -> Iterator[Tensor]:
+            scores = [scores_of(candidates) for scores_of in prepared]
+            return (blend(scores, weights) for weights in self.weights)
+
+        return blended
+
+
+class Chunk(NamedTuple):
+    """A run of entities. All chunks have equally many ``ids``, so the last may start early."""
+
+    among: slice
+    ids: Tensor | None
+    """The candidates to score, or ``None`` for all entities."""
+    columns: slice
+    """Where the run is among ``ids``."""
+
+
+def entity_chunks(num_nodes: int, chunk_size: int | None, device: torch.device) -> Iterator[Chunk]:
     if chunk_size is None or chunk_size >= num_nodes:
-        yield slice(0, num_nodes), scores(None)
+        yield Chunk(slice(0, num_nodes), None, slice(None))
         return
     for start in range(0, num_nodes, chunk_size):
         stop = min(num_nodes, start + chunk_size)
         ids = torch.arange(stop - chunk_size, stop, device=device)
-        yield slice(start, stop), scores(ids)[:, start - stop :]
+        yield Chunk(slice(start, stop), ids, slice(start - stop, None))
 
 
 class Symmetric(Binding):
@@ -73,6 +109,12 @@ class Symmetric(Binding):
         forward = rel % self.num_relations
         is_symmetric = torch.isin(forward, rel.new_tensor(self.symmetric))
         return self.inner.prepare(anchor, forward.where(is_symmetric, rel))
+
+    def parts(self) -> list[tuple[float, Binding]]:
+        return [
+            (w, Symmetric(part, self.symmetric, self.num_relations))
+            for w, part in self.inner.parts()
+        ]
 
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         return self.inner.entity_vectors(ids)

@@ -5,6 +5,8 @@ from pyg_relkg.nn.conv.rgcn_conv import FastRGCNConv, RGCNConv
 from pyg_relkg.nn.kge import RESCAL, ComplEx, DistMult, RotatE, ScoringHead, TransE, TransR
 from pyg_relkg.nn.models.base import Binding, LinkModel
 from pyg_relkg.nn.models.link_predictor import LinkPredictor
+from pyg_relkg.nn.models.mixture import Mixture
+from pyg_relkg.nn.models.path_net import PathNet
 from pyg_relkg.nn.models.rgcn import RGCN
 from pyg_relkg.nn.models.stack import RelationalGNN
 
@@ -18,6 +20,8 @@ __all__ = [
     "HeteroRGCNConv",
     "LinkModel",
     "LinkPredictor",
+    "Mixture",
+    "PathNet",
     "RGCNConv",
     "RelationalGNN",
     "RotatE",

@@ -92,8 +92,7 @@ class ClassifierRun(Run):
         return class_metrics([label for _, label in self.examples[split]], predicted)
 
     def trainer(self) -> Trainer:
-        stage = self.recipe.stage(self.model, self.settings, self.world)
-        return Trainer(stage, self.settings.seed, None, self.monitor, self.world)
+        return self.recipe.trainer(self.model, self.settings, None, self.world)
 
     def measure(self) -> dict[str, Any]:
         return {
@@ -112,4 +111,4 @@ class ClassifierRun(Run):
         groups = np.array([f"predicted {c}" for c in self.classes], dtype=object)[
             logits.argmax(1).numpy()
         ]
-        report.write(folder / REPORT, self, "R-GCN classifier", tables, logits, groups)
+        report.write(folder / REPORT, self, "R-GCN classifier", tables, (logits, groups))

@@ -17,7 +17,7 @@ from pyg_relkg.runs.manifest import digest
 from pyg_relkg.runs.memory import check_fits, fitting_settings
 from pyg_relkg.runs.storage import RunFolder
 from pyg_relkg.runs.writer import RunWriter
-from pyg_relkg.training.trainer import Callback, Record, Trainer, best_record
+from pyg_relkg.training.trainer import Callback, Record, Trainer, best_record, by_part
 
 R = TypeVar("R", bound=Run)
 STOPS = {
@@ -128,11 +128,13 @@ class Job:
             return False
         recorder = None if self.folder is None else _recorder(self.folder, trainer)
         trainer.fit(recorder, callback, progress=self.verbose)
-        run.history, last = trainer.history, trainer.history[-1]
-        self.say(
-            f"{STOPS[last['stop']]} after {last['epoch']} epochs and {last['seconds']:.0f} s; "
-            f"keeping the weights of epoch {_best_epoch(run)}"
-        )
+        run.history = trainer.history
+        for part, records in by_part(run.history).items():
+            last, best = records[-1], best_record(records, run.monitor)
+            self.say(
+                f"{f'{part}: ' if part else ''}{STOPS[last['stop']]} after {last['epoch']} epochs "
+                f"and {last['seconds']:.0f} s; keeping the weights of epoch {best['epoch']}"
+            )
         return True
 
     def _begin(self, run: Run, trainer: Trainer, held: ExitStack) -> bool:
@@ -190,7 +192,8 @@ class Job:
 
 
 def _best_epoch(run: Run) -> int:
-    return best_record(run.history, run.monitor)["epoch"]
+    """In a mixture it is the first part's, which is the one that ``epochs`` is about."""
+    return best_record(next(iter(by_part(run.history).values())), run.monitor)["epoch"]
 
 
 def _recorder(folder: RunWriter, trainer: Trainer) -> Callable[[Record], None]:

@@ -1,5 +1,6 @@
 """A link prediction model that answers by name."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.settings import Settings
+from pyg_relkg._utils.text import say
 from pyg_relkg._utils.torch_internals import weights_version
 from pyg_relkg.config.recipe import Recipe
+from pyg_relkg.config.resolver import link_recipe
+from pyg_relkg.data.alignment import aligned
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.export import write_embeddings
@@ -21,9 +25,10 @@ from pyg_relkg.data.io.header import ROLES
 from pyg_relkg.data.io.queries import read_queries
 from pyg_relkg.data.patterns import categories
 from pyg_relkg.data.preparation import relation_ids
+from pyg_relkg.datasets.opening import open_graph
 from pyg_relkg.evaluation import metrics, metrics_by
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.scoring import Symmetric
+from pyg_relkg.evaluation.scoring import Blends
 from pyg_relkg.nn import Binding, LinkModel
 from pyg_relkg.runs import report
 from pyg_relkg.runs.answering import Answerer
@@ -41,7 +46,7 @@ class LinkRun(Run):
 
     def __init__(self, recipe: Recipe, settings: Settings, device: torch.device) -> None:
         super().__init__(recipe, settings, device)
-        self._held_out = HeldOut(self.graph, relation_ids(self.graph, settings, "target_relation"))
+        self._targets = relation_ids(self.graph, settings, "target_relation")
         self._bound: tuple[object, Answerer] | None = None
 
     def scorer(self) -> Binding:
@@ -57,18 +62,44 @@ class LinkRun(Run):
             self._bound = None  # Freed before the new encoding is made.
             ranks_relations = self.settings.get("relation_weight") != 0
             answerer = Answerer(
-                self._bind(self.model), self.vocabulary, self.device, ranks_relations
+                self._held_out.bind(self.model), self.vocabulary, self.device, ranks_relations
             )
             self._bound = version, answerer
         return self._bound[1]
 
-    @torch.no_grad()
-    def _bind(self, model: LinkModel) -> Binding:
-        graph = self.graph
-        binding = model.bind(graph.messages_on(self.device))
-        return (
-            Symmetric(binding, graph.symmetric, graph.num_relations) if graph.symmetric else binding
+    @property
+    def _held_out(self) -> HeldOut:
+        return HeldOut(self.graph, self._targets, self.device, self.world)
+
+    def on(self, data: Any, verbose: bool = True, **options: Any) -> "LinkRun":
+        """Puts the model on another graph of the same relations, without training.
+
+        Of a mixture, only the path model goes along, since the embedding knows other entities.
+
+        Args:
+            data: The graph, as for :func:`pyg_relkg.train`. Relations and types match by name. If
+                it has splits, the model sees its training triples and is evaluated on the others.
+            verbose: Whether to say on stderr how the data was read.
+            **options: The options of :func:`pyg_relkg.read_triples`.
+
+        Returns:
+            A run in memory, which answers about the other graph's entities.
+        """
+        model, settings = self.recipe.for_other_graphs(self.model, self.settings)
+        graph = aligned(open_graph(data, **options), self.graph)
+        if missing := self.graph.features.keys() - graph.features.keys():
+            raise ValueError(
+                f"Expected features for the node types {sorted(missing)}, as in training"
+            )
+        if verbose and graph.origin:
+            say(graph.origin)
+        if verbose and model is not self.model:
+            say(f"Only the {settings.model} part of {self.settings.model} answers on another graph")
+        other = LinkRun(
+            link_recipe(settings.model, graph, None, settings.seed), settings, self.device
         )
+        other.model = copy.deepcopy(model)
+        return other
 
     # Evaluation ##############################################################################
 
@@ -97,7 +128,7 @@ class LinkRun(Run):
         )
 
     def _ranks(self, split: str, filtered: bool = True) -> pd.DataFrame:
-        return self._held_out.rank(self.scorer(), split, self.device, self.world, filtered)
+        return self._held_out.rank(self.scorer(), split, filtered)
 
     # Answers #################################################################################
 
@@ -198,36 +229,44 @@ class LinkRun(Run):
 
     def _checked(self, vectors: Tensor | None) -> Tensor:
         if vectors is None:
-            raise ValueError(f"The model {self.settings.model} has no vectors")
+            raise ValueError(
+                f"The model {self.settings.model} has no vectors. For those, "
+                "train an embedding model or a mixture"
+            )
         return vectors.detach().cpu()
 
     # For the job #############################################################################
 
     def trainer(self) -> Trainer:
-        sample, device, world = self._held_out.validation_sample(), self.device, self.world
-
-        def validate() -> dict[str, float]:
-            scorer = self._bind(self.model)
-            return metrics(self._held_out.rank(scorer, "val", device, world, rows=sample))
-
-        stage = self.recipe.stage(self.model, self.settings, world)
-        return Trainer(stage, self.settings.seed, validate if len(sample) else None, world=world)
+        return self.recipe.trainer(self.model, self.settings, self._held_out, self.world)
 
     def measure(self) -> dict[str, Any]:
-        graph, results = self.graph, {}
+        graph, held_out, results = self.graph, self._held_out, {}
         counts = {s: graph.split(s).rel.bincount(minlength=graph.num_relations) for s in SPLITS}
         relations: dict[str, dict[str, Any]] = {
             name: {"triples": {split: int(counts[split][i]) for split in SPLITS}}
             for i, name in enumerate(graph.relations)
         }
-        held_out, scorer = self._held_out, self.scorer()
-        for split in SPLITS[1:]:
-            if len(held_out.rows(split)) > 0:
-                ranks = held_out.rank(scorer, split, self.device, self.world)
-                results[split] = held_out.summary(ranks, split)
-                for rel, group in ranks.groupby("relation"):
-                    relations[graph.relations[int(str(rel))]][split] = metrics(group)
-        return {**results, "relations": relations}
+        blends, parts = self._whole_and_parts()
+        for split in (split for split in SPLITS[1:] if len(held_out.rows(split)) > 0):
+            ranks = held_out.rank(blends, split)
+            results[split] = held_out.summary(ranks, split)
+            for rel, group in ranks.groupby("relation"):
+                relations[graph.relations[int(str(rel))]][split] = metrics(group)
+            for part, column in zip(parts.values(), blends.columns[1:], strict=True):
+                part[split] = metrics(ranks.assign(rank=ranks[column]))
+        return results | ({"parts": parts} if parts else {}) | {"relations": relations}
+
+    def _whole_and_parts(self) -> tuple[Blends, dict[str, dict[str, Any]]]:
+        """The model and then each part alone, to be ranked in one pass; and their weights."""
+        if not (parts := self.scorer().parts()):
+            return Blends([self.scorer()]), {}
+        weights, bindings = zip(*parts, strict=True)
+        about = {
+            name: {"weight": round(w, 6)}
+            for name, w in zip(self.recipe.part_names, weights, strict=True)
+        }
+        return Blends(bindings, [weights, *np.eye(len(parts)).tolist()]), about
 
     def write_extras(self, folder: Path) -> None:
         graph = self.graph
@@ -241,12 +280,6 @@ class LinkRun(Run):
             "Sample predictions, without training facts": self.samples(),
         }
         ids = report.map_sample(graph.num_nodes)
-        groups = report.entity_groups(graph, ids)
-        report.write(
-            folder / REPORT,
-            self,
-            self.settings.model,
-            tables,
-            self._checked(self._vectors(ids)),
-            groups,
-        )
+        vectors = self._vectors(ids)
+        points = None if vectors is None else (vectors.cpu(), report.entity_groups(graph, ids))
+        report.write(folder / REPORT, self, self.settings.model, tables, points)

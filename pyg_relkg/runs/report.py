@@ -3,6 +3,7 @@
 import base64
 import io
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from pyg_relkg._utils.files import write_bytes
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.runs.base import Run
-from pyg_relkg.training.trainer import Record
+from pyg_relkg.training.trainer import Record, by_part
 
 MAX_POINTS, MAX_ROWS = 2000, 1000
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195")
@@ -26,21 +27,26 @@ def write(
     run: Run,
     title: str,
     tables: dict[str, pd.DataFrame],
-    vectors: Tensor,
-    groups: np.ndarray,
+    mapped: tuple[Tensor, np.ndarray] | None,
 ) -> None:
-    """``vectors`` and ``groups`` place and colour the entities of :func:`map_sample`."""
+    """``mapped`` has a vector and a group for each entity of :func:`map_sample`, if any."""
     held_out = {name: run.metrics[name] for name in ("val", "test") if name in run.metrics}
     headline = pd.DataFrame([{"split": name, **values} for name, values in held_out.items()]).drop(
         columns="protocol", errors="ignore"
     )
-    points, legend = _map(run, vectors, groups)
+    points, legend = ([], {}) if mapped is None else _map(run, *mapped)
+    parts = [
+        {"part": name, "weight": part["weight"], "split": split, **part[split]}
+        for name, part in run.metrics.get("parts", {}).items()
+        for split in held_out
+    ]
     pages = jinja2.Environment(loader=jinja2.PackageLoader("pyg_relkg", "runs"), autoescape=True)
     pages.filters["cell"] = _cell
     page = pages.get_template("report.html").render(
         title=title,
         graph=run.graph,
         headline=headline,
+        parts=pd.DataFrame(parts),
         protocol=next((values.get("protocol") for values in held_out.values()), None),
         curves=_curves(run.history, run.monitor),
         points=points,
@@ -78,13 +84,20 @@ def _cell(value: object) -> str:
 
 
 def _curves(history: list[Record], monitor: str) -> str:
-    curves = {"training loss": [(r["epoch"], r["loss"]) for r in history]}
-    if validated := [(r["epoch"], r["val"][monitor]) for r in history if "val" in r]:
-        curves[f"validation {monitor.upper()}"] = validated
     figure = Figure(figsize=(9, 2.8), layout="constrained")
-    for i, (name, values) in enumerate(curves.items(), start=1):
-        axes = figure.add_subplot(1, 2, i, xlabel="epoch", title=name)
-        axes.plot(*zip(*values, strict=True), color=COLOURS[0], marker=".")
+    losses = figure.add_subplot(1, 2, 1, xlabel="epoch", title="training loss")
+    if any("val" in record for record in history):
+        scores = figure.add_subplot(1, 2, 2, xlabel="epoch", title=f"validation {monitor.upper()}")
+    for (part, records), colour in zip(by_part(history).items(), COLOURS, strict=False):
+        style: dict[str, Any] = {"color": colour, "marker": ".", "label": part}
+        losses.plot([r["epoch"] for r in records], [r["loss"] for r in records], **style)
+        if validated := [r for r in records if "val" in r]:
+            scores.plot(
+                [r["epoch"] for r in validated], [r["val"][monitor] for r in validated], **style
+            )
+        if part is not None:
+            losses.legend(frameon=False)
+    for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(image := io.BytesIO(), format="png", dpi=160, metadata={"Software": None})
     return base64.b64encode(image.getvalue()).decode()

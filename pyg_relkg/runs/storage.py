@@ -169,7 +169,7 @@ class RunFolder:
             return weights, self._history(), json.loads(self.read(METRICS))
         if (state := self.checkpoint()) is None:
             raise ValueError(f"{self.path} is unfinished and has no weights yet. Use --resume")
-        return state.best or state.weights, state.history, {}
+        return state.weights | state.best, state.history, {}
 
     def _history(self) -> list[Record]:
         """The log's records. No answer depends on them, so a run opens without."""

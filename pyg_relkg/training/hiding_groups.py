@@ -1,7 +1,7 @@
-"""Which training triples the encoder must not see while it predicts one of them.
+"""Which training triples a model must not see while it predicts one of them.
 
 The groups and their numbers decide the batches of a run. Any change to them takes a resumed run to
-other weights, so they follow a rule of their own and not the splitter's.
+other weights, so an encoder's follow a rule of their own and not the splitter's.
 """
 
 import numpy as np
@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.data.twins import SharedPairs, components, edge_types, find_twins
+from pyg_relkg.data.twins import SharedPairs, components, edge_types, find_twins, twin_groups
 from pyg_relkg.triples import Triples
 
 HIDING_SHARE = 0.8
+PRIOR_TRIPLES = 2
 
 
 def hiding_groups(graph: KnowledgeGraph) -> Tensor:
@@ -29,8 +30,13 @@ def hiding_groups(graph: KnowledgeGraph) -> Tensor:
     helped = val.rel[torch.isin(val_group, train_group)].bincount(minlength=graph.num_relations)
     may_use_twins = 2 * helped > val.rel.bincount(minlength=graph.num_relations)
     hides_alone = torch.isin(train_group, group[may_use_twins[both.rel]])
+    return _alone_where(hides_alone, train, train_group, graph)
 
-    # Even then, the two directions of a declared symmetric fact are one fact.
+
+def _alone_where(
+    hides_alone: Tensor, train: Triples, train_group: Tensor, graph: KnowledgeGraph
+) -> Tensor:
+    # Even alone, the two directions of a declared symmetric fact are one fact.
     fact = _undirected(train, graph.is_symmetric(train.rel)).keys(graph.num_nodes)
     own_group = -1 - fact  # Negative, to stay apart from the other groups.
     return torch.where(hides_alone, own_group, train_group).unique(return_inverse=True)[1]
@@ -78,3 +84,24 @@ def _undirected(triples: Triples, where: Tensor) -> Triples:
     head = torch.where(swap, triples.tail, triples.head)
     tail = torch.where(swap, triples.head, triples.tail)
     return Triples(head, triples.rel, tail)
+
+
+def groups_like_validation(graph: KnowledgeGraph) -> Tensor:
+    """Groups for the path model, which would lean on any twin that training leaves in sight.
+
+    They are the splitter's. A relation's triples hide alone only if its validation triples have a
+    twin in training at least half as often as its training triples do.
+    """
+    train, val, count = graph.messages_on("cpu").triples, graph.val, graph.num_relations
+    group = twin_groups(Triples.cat([train, val]), graph.node_type)
+    train_group, val_group = group.split([len(train), len(val)])
+    in_training = train_group.bincount(minlength=int(group.max()) + 1)
+
+    with_twin = train.rel[in_training[train_group] > 1].bincount(minlength=count)
+    share_with_twin = with_twin / train.rel.bincount(minlength=count).clamp(min=1)
+    expected = share_with_twin * val.rel.bincount(minlength=count)
+    helped = val.rel[in_training[val_group] > 0].bincount(minlength=count)
+    # A relation with few validation triples follows the others.
+    overall = helped.sum() / expected.sum().clamp(min=1)
+    may_use_twins = helped + PRIOR_TRIPLES * overall > (expected + PRIOR_TRIPLES) / 2
+    return _alone_where(may_use_twins[train.rel], train, train_group, graph)

@@ -69,6 +69,14 @@ def best_record(history: list[Record], monitor: str) -> Record:
     return max(validated, key=lambda record: record["val"][monitor]) if validated else history[-1]
 
 
+def by_part(history: list[Record]) -> dict[str | None, list[Record]]:
+    """The records of each part of a mixture, or all of them under ``None``."""
+    parts: dict[str | None, list[Record]] = {}
+    for record in history:
+        parts.setdefault(record.get("part"), []).append(record)
+    return parts
+
+
 class Trainer:
     """Trains ``model``, and leaves it with its best weights.
 

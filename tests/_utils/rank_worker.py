@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import pyg_relkg as relkg
 from pyg_relkg import sampling
 from pyg_relkg._utils.distributed import ALONE, World
-from pyg_relkg.config.models import MODELS
+from pyg_relkg.config.models import EMBEDDING_MODELS
 from pyg_relkg.datasets import Family
 from pyg_relkg.runs.job import Job
 
@@ -37,7 +37,8 @@ def gradients(run, world):
 def check_gradients(world, patch):
     patch.setattr(sampling, "SLICE_SIZE", 8)
     patch.setattr(Job, "execute", lambda _, run, *__: run)
-    cases = [(model, {"batch_size": 40}) for model in MODELS]
+    cases = [(model, {"batch_size": 40}) for model in EMBEDDING_MODELS]
+    cases += [("paths", {"batch_size": size}) for size in (1, 9)]
     sampled = {"num_neighbors": -1, "num_layers": 2, "encoder_dropout": 0.0}
     for size in 1, 9:  # With sparse tables. The smaller batch leaves a rank without work.
         cases += [
@@ -56,7 +57,9 @@ def check_runs(world, folder):
     together, apart = (
         [
             r["loss"]
-            for r in relkg.train(SMALL, epochs=3, batch_size=200, distributed=d, **EXACT).history
+            for r in relkg.train(
+                SMALL, "complex", epochs=3, batch_size=200, distributed=d, **EXACT
+            ).history
         ]
         for d in (True, False)
     )
@@ -74,6 +77,12 @@ def check_runs(world, folder):
     alone.world, alone.scorer = world, lambda: lambda a, r: asked.append(len(a)) or scorer(a, r)
     assert alone.ranks().equals(table) and sum(world.gather(sum(asked))) <= len(table)
 
+    short = {"epochs": 2, "epoch_size": 256, "num_states": [8], "batch_size": 200, **EXACT}
+    mixed, unshared = (relkg.train(SMALL, distributed=d, **short) for d in (True, False))
+    losses = [[record["loss"] for record in each.history] for each in (mixed, unshared)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3) and len(losses[0]) == 4
+    assert len(set(world.gather(mixed.metrics["test"]["mrr"]))) == 1
+
     pruned = relkg.train(SMALL, "complex", callback=lambda _: world.rank == 0, **QUIET)
     assert pruned.history[-1]["stop"] == "callback"
 
@@ -87,7 +96,7 @@ def check_runs(world, folder):
         relkg.train(Family(num_families=4, seed=world.rank))
     assert relkg.classify(FACTS, LABELS, **QUIET).metrics["test"]["accuracy"] == 1
     if world.rank == 1:
-        assert len(relkg.train(SMALL, epochs=1, distributed=False, **QUIET).history) == 1
+        assert len(relkg.train(SMALL, "complex", epochs=1, distributed=False, **QUIET).history) == 1
 
 
 if __name__ == "__main__":

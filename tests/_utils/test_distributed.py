@@ -19,7 +19,8 @@ from tests.runs.test_folder import assert_same_run
 
 ENV = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-TRAIN = "-m pyg_relkg train family --epochs=14 --hidden-channels=8 --patience=0 --json".split()  # noqa: SIM905
+TRAIN = ["-m", "pyg_relkg", "train", "family", "--model=complex", "--epochs=14", "--json"]
+TRAIN += ["--hidden-channels=8", "--patience=0"]
 
 
 def free_port():

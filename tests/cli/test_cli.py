@@ -25,7 +25,9 @@ def test_train_evaluate_predict(cli):
     name = run.graph.names[0]
     out = cli("predict", run.path, "--tail", name, "--relation", "child_of", "-k", 3, "--json")[1]
     assert json.loads(out) == run.predict(None, "child_of", name, k=3).to_dict("records")
-    assert json.loads(cli("train", "FAMILY", "--epochs", 1, "--json")[1])["run"] != str(run.path)
+    assert json.loads(cli("train", "FAMILY", "--model=transe", "--epochs=1", "--json")[1])[
+        "run"
+    ] != str(run.path)
 
 
 @pytest.mark.parametrize(

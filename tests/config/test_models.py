@@ -4,7 +4,7 @@ from torch.testing import assert_close
 from torch_geometric.data import HeteroData
 
 import pyg_relkg as relkg
-from pyg_relkg.config.models import EMBEDDING_MODELS, MODELS
+from pyg_relkg.config.models import EMBEDDING_MODELS
 from pyg_relkg.datasets import Family
 from pyg_relkg.nn import RGCNConv
 from pyg_relkg.transforms import RelationLinkSplit
@@ -40,7 +40,7 @@ def test_an_encoder_learns_what_only_its_edges_tell(model, monkeypatch):
     assert sport_mrr() < 0.5
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", EMBEDDING_MODELS)
 def test_every_model_learns(model):
     run = relkg.train(SMALL, model, epochs=8, hidden_channels=16, batch_size=40)
     assert run.evaluate()["mrr"] > 0.3  # Chance gives 0.06.

@@ -95,11 +95,16 @@ def test_splitting_changes_no_argument():
 def test_notes_on_unseen_entities_and_on_few_facts(capsys):
     rows = random_facts(0, 40, [400])
     strangers = [(f"new{i}", "r0", "e1") for i in range(10)]
-    relkg.train((rows[:355], rows[355:360], rows[360:] + strangers), epochs=1, hidden_channels=4)
+    relkg.train(
+        (rows[:355], rows[355:360], rows[360:] + strangers),
+        model="complex",
+        epochs=1,
+        hidden_channels=4,
+    )
     notes = capsys.readouterr().err
     assert "10 of 50 test triples have an entity that training never saw" in notes
     assert "validation metrics rest on only 5 triples" in notes and "test metrics" not in notes
 
-    relkg.train(rows, epochs=1, hidden_channels=4)
+    relkg.train(rows, model="complex", epochs=1, hidden_channels=4)
     notes = capsys.readouterr().err
     assert "never saw" not in notes and "rest on" not in notes

@@ -76,5 +76,5 @@ def test_train_and_inspect_count_the_give_aways_of_a_users_split(capsys):
     data = rows[:-40], rows[-40:-20], test
     counts = {"by_reverse": 27, "by_duplicate": 3, "total": 30}
     assert relkg.inspect(data)["test_given_away"] == counts
-    relkg.train(data, epochs=1, hidden_channels=4)
+    relkg.train(data, model="complex", epochs=1, hidden_channels=4)
     assert "30 test triples have their reverse" in capsys.readouterr().err

@@ -135,7 +135,8 @@ def test_the_splits_and_negatives_are_ogbs(name, zipped, made, monkeypatch):
 
 @both
 @pytest.mark.parametrize(
-    "options", [[], ["--model=rgcn-transe", "--symmetric=ppi", "--num-neighbors=2"]]
+    "options",
+    [["--epoch-size=256"], ["--model=rgcn-transe", "--symmetric=ppi", "--num-neighbors=2"]],
 )
 def test_the_figure_is_the_evaluators(name, options, made, cli, monkeypatch):
     folder = made(name)
@@ -162,11 +163,11 @@ def test_the_figure_is_the_evaluators(name, options, made, cli, monkeypatch):
 
 
 def test_one_relation_keeps_its_own_negatives(made):
-    run = relkg.train(made("ogbl-biokg"), epochs=1, target_relation="ppi")
-    whole = relkg.train(made("ogbl-wikikg2"), epochs=1, all_facts=True)
+    run = relkg.train(made("ogbl-biokg"), "complex", epochs=1, target_relation="ppi")
+    whole = relkg.train(made("ogbl-wikikg2"), "complex", epochs=1, all_facts=True)
     assert "test" not in whole.metrics
     own = run.ranks()["rank"].tolist()
-    run._held_out.targets = []
+    run._targets = []
     assert run.ranks().query("relation == 'ppi'")["rank"].tolist() == own
 
 

@@ -48,7 +48,9 @@ def test_a_run_answers_alike_in_chunks(model, monkeypatch):
     pd.testing.assert_frame_equal(run.predict(**query), answers)
 
 
-@pytest.mark.parametrize("options", [{}, {"model": "rgcn-complex", "num_neighbors": 2}])
+@pytest.mark.parametrize(
+    "options", [{"model": "complex"}, {"model": "rgcn-complex", "num_neighbors": 2}]
+)
 def test_no_step_makes_a_tensor_as_long_as_the_table(options, monkeypatch):
     monkeypatch.setattr(Job, "execute", lambda _, run, *__: run)
     facts = [(f"e{i}", f"r{i % 3}", f"e{i * i % 20_011}") for i in range(20_000)]

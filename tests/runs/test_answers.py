@@ -100,7 +100,7 @@ def test_defaults_rank_relations(family_run):
     test = family_run.ranks().query("side == 'tail'")
     answers = family_run.predict_many(test[["head", "tail"]], k=2, exclude_known=False)
     assert len(answers.merge(test, on=["head", "relation", "tail"])) > 0.7 * len(test)
-    untrained = relkg.train("family", epochs=1, relation_weight=0)
+    untrained = relkg.train("family", "complex", epochs=1, relation_weight=0)
     with pytest.raises(ValueError, match="--relation-weight"):
         untrained.predict(head=test["head"][0], tail=test["tail"][0])
 
@@ -149,9 +149,9 @@ def test_a_planted_rule_is_found_and_only_diseases_are_offered(tmp_path):
 
 def test_one_name_under_two_types_and_features(tmp_path):
     data = users_graph()
-    relkg.train(data, out=tmp_path / "run", epochs=2)
+    relkg.train(data, out=tmp_path / "run", epochs=2, epoch_size=128)
     run = relkg.load(tmp_path / "run")
-    assert run.settings.model.startswith("rgcn-")
+    assert run.settings.model.startswith("paths+rgcn-")
     assert set(run.predict("3", "buys")[["head_type", "tail_type"]].stack()) == {"user", "item"}
     with pytest.raises(ValueError, match="could be"):
         run.predict(head="3", tail="4")
@@ -159,7 +159,9 @@ def test_one_name_under_two_types_and_features(tmp_path):
         "relation"
     ].tolist() == ["buys"]
     data["item"].x = torch.randn(20, 3)
-    assert not torch.allclose(relkg.train(data, epochs=2).embeddings(), run.embeddings())
+    assert not torch.allclose(
+        relkg.train(data, epochs=2, epoch_size=128).embeddings(), run.embeddings()
+    )
 
 
 def test_a_symmetric_relation_holds_both_ways():
@@ -177,7 +179,7 @@ def test_a_symmetric_relation_holds_both_ways():
 
 
 def test_all_facts():
-    run = relkg.train(random_facts(0, 20, [100]), all_facts=True, epochs=2)
+    run = relkg.train(random_facts(0, 20, [100]), "complex", all_facts=True, epochs=2)
     assert len(run.graph.train) == 100
     with pytest.raises(ValueError, match="none were held out"):
         run.evaluate()

@@ -60,7 +60,7 @@ def test_every_format_still_opens(version):
 
 
 def test_nothing_is_overwritten_unasked(tmp_path):
-    relkg.train(SMALL, out=tmp_path, **OPTIONS)
+    relkg.train(SMALL, "complex", tmp_path, **OPTIONS)
     (tmp_path / "notes.txt").write_text("mine")
     before = contents(tmp_path)
     with pytest.raises(FileExistsError, match="--overwrite"):
@@ -81,7 +81,7 @@ def test_nothing_is_overwritten_unasked(tmp_path):
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with RunWriter(tmp_path, False, False).locked(), pytest.raises(FileExistsError, match="in use"):
-        relkg.train(SMALL, out=tmp_path, **OPTIONS)
+        relkg.train(SMALL, "complex", tmp_path, **OPTIONS)
 
 
 @pytest.mark.parametrize("name", storage.FILES[:5])
@@ -133,7 +133,7 @@ def test_a_file_system_without_locks(code, tmp_path, monkeypatch):
     break_locks(monkeypatch, code)
     (tmp_path / ".lock").touch()  # As a killed run leaves it.
     with pytest.warns(UserWarning, match="has no locks"):
-        run = relkg.train(SMALL, out=tmp_path, **OPTIONS)
+        run = relkg.train(SMALL, "complex", tmp_path, **OPTIONS)
     assert_same_run(relkg.load(tmp_path), run)
 
 
@@ -174,7 +174,7 @@ def test_resumes_exactly_after_a_full_disk_at_any_write(model, tmp_path, monkeyp
 
 
 def test_resumes_exactly_after_signals(tmp_path):
-    options = {"epochs": 30, "hidden_channels": 8, "patience": 0}
+    options = {"model": "complex", "epochs": 30, "hidden_channels": 8, "patience": 0}
     command = [sys.executable, "-m", "pyg_relkg", "train", "family", "--out", tmp_path, "--resume"]
     command += [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     log = tmp_path / "log.jsonl"
@@ -195,11 +195,15 @@ def test_resumes_exactly_after_signals(tmp_path):
 
 
 def test_nan_stops_training_and_the_last_good_checkpoint_stays(tmp_path, monkeypatch):
-    expected, loss, calls = relkg.train(SMALL, **OPTIONS), LinkObjective.loss, iter(range(6))
+    expected, loss, calls = (
+        relkg.train(SMALL, "complex", **OPTIONS),
+        LinkObjective.loss,
+        iter(range(6)),
+    )
     with monkeypatch.context() as patch:
         patch.setattr(LinkObjective, "loss", lambda *a: loss(*a) + 0 * next(calls, float("nan")))
         with pytest.raises(FloatingPointError, match="diverged"):
-            relkg.train(SMALL, out=tmp_path, **OPTIONS)
+            relkg.train(SMALL, "complex", tmp_path, **OPTIONS)
     with pytest.warns(UserWarning, match="unfinished"):
         run = relkg.load(tmp_path)
     assert run.evaluate("val")["mrr"] == pytest.approx(max(r["val"]["mrr"] for r in run.history))

@@ -68,7 +68,7 @@ def test_a_terminal_that_lacks_a_character(encoding, tmp_path, monkeypatch):
 
 def test_a_tilde_is_the_home_folder_in_every_output(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
-    assert cli("train", "family", "--epochs=1", "--hidden-channels=4", "--out=~/run")[0] == 0
+    assert cli("train", "family", "--model=complex", "--epochs=1", "--out=~/run")[0] == 0
     run = relkg.load("~/run")
     run.save("~/copy")
     query = f"--head={run.graph.names[0]}", "--relation=child_of"

@@ -45,7 +45,7 @@ def test_other_facts_are_refused(facts, tmp_path):
 def test_other_features_are_refused(tmp_path):
     data = relkg.read_triples(FACTS)
     data["entity"].x = torch.randn(24, 3)
-    relkg.train(data, out=tmp_path, epochs=1, hidden_channels=4)
+    relkg.train(data, out=tmp_path, model="complex", epochs=1, hidden_channels=4)
     relkg.train(data, out=tmp_path, resume=True)
     data["entity"].x = data["entity"].x.flip(0)
     with pytest.raises(ValueError, match="other data"):
@@ -55,7 +55,9 @@ def test_other_features_are_refused(tmp_path):
 def test_the_same_facts_in_other_splits_keep_the_runs_own(tmp_path):
     splits = FACTS[20:], FACTS[:10], FACTS[10:20]  # Training has their mirror images.
     with pytest.warns(UserWarning, match="left out"):
-        run = relkg.train(splits, out=tmp_path, symmetric="knows", epochs=1, hidden_channels=4)
+        run = relkg.train(
+            splits, out=tmp_path, symmetric="knows", model="complex", epochs=1, hidden_channels=4
+        )
     with pytest.warns(UserWarning, match="keeps its own splits"):
         resumed = relkg.train((splits[0], splits[2], splits[1]), out=tmp_path, resume=True)
     assert torch.equal(resumed.graph.test.stack(), run.graph.test.stack())

@@ -35,6 +35,10 @@ class Binding(ABC):
         """Returns the ``[batch, C]`` scores of ``candidates``, or of all entities."""
         return self.prepare(anchor, rel)(candidates)
 
+    def parts(self) -> list[tuple[float, "Binding"]]:
+        """Returns the weight and the binding of each part, if the model is a mixture."""
+        return []
+
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         """Returns the vectors that are scored for these entities, if the model has any."""
         return None

@@ -94,7 +94,7 @@ def test_names_that_types_share():
     names = pd.DataFrame(
         {"id": ["1", "1"], "type": ["gene", "disease"], "label": ["TP53", "asthma"]}
     )
-    run = relkg.train(rows, names=names, **options)
+    run = relkg.train(rows, "complex", names=names, **options)
     scored = run.score([("TP53", "causes", "1"), ("?", "causes", "2")])
     assert scored[["head_label", "tail_label"]].to_numpy().tolist() == [
         ["TP53", "asthma"],
@@ -109,7 +109,7 @@ def test_names_that_types_share():
 @pytest.mark.parametrize("slip", ["Head Ache", "head\xa0ache", "head ache."])
 def test_lookalikes_stay_apart_and_are_pointed_out(slip):
     with pytest.warns(match="two different entities"):
-        run = relkg.train([*FACTS, ("café", "treats", slip)], epochs=1)
+        run = relkg.train([*FACTS, ("café", "treats", slip)], "complex", epochs=1)
     assert {slip, "head ache"} < set(run.graph.names)
 
 

@@ -1,0 +1,113 @@
+"""The recipe of ``paths+<model>``: an embedding model and a path model, trained apart and mixed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.settings import Settings, settings_of
+from pyg_relkg.config import settings as groups
+from pyg_relkg.config.embedding import EmbeddingRecipe
+from pyg_relkg.config.models import MIXTURES, PATHS
+from pyg_relkg.config.paths import PathRecipe
+from pyg_relkg.config.recipe import Need, Recipe
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.evaluation.held_out import HeldOut
+from pyg_relkg.evaluation.mixing import best_weight
+from pyg_relkg.nn import LinkModel, Mixture
+from pyg_relkg.training.chain import Part, TrainerChain
+from pyg_relkg.training.trainer import Trainer
+
+PATH_NAMES = {
+    "hidden_channels": "path_channels",
+    **{name: f"path_{name}" for name in ("epochs", "batch_size", "lr", "decay", "average")},
+}
+"""In a mixture these settings are the embedding's. The path model has them under other names."""
+EMBEDDING_TIME = 1 / 3
+"""The share of ``minutes`` that the embedding may take. The path model gets all that is left."""
+EVEN = 0.5
+"""The weight without a validation split."""
+
+
+class MixtureRecipe(Recipe):
+    def __init__(self, name: str, graph: KnowledgeGraph) -> None:
+        super().__init__(name, graph)
+        self.paths, self.embedding = PathRecipe(graph), EmbeddingRecipe(MIXTURES[name], graph)
+        self.part_names = PATHS, self.embedding.name
+
+    def reads(self) -> set[str]:
+        return self.embedding.reads() | set(settings_of(groups.Paths, groups.Mixing))
+
+    def choose(self, given: Mapping[str, Any]) -> Settings:
+        return self._joined(self.embedding.choose(given), given)
+
+    def sampled(self, given: Mapping[str, Any]) -> Settings | None:
+        embedding = self.embedding.sampled(given)
+        return None if embedding is None else self._joined(embedding, given)
+
+    def _joined(self, embedding: Settings, given: Mapping[str, Any]) -> Settings:
+        paths = self.paths.choose(_as_path_settings(given))
+        values = {PATH_NAMES.get(name, name): value for name, value in paths.items()}
+        values["path_epochs"] = min(paths.epochs, given.get("epochs", paths.epochs))
+        return self.settings({**values, **embedding, **given, "model": self.name})
+
+    def _parts(self, settings: Settings) -> tuple[Settings, Settings]:
+        paths = _as_path_settings(settings) | {"model": PATHS, "validate_every": 1}
+        return self.paths.settings(paths), self.embedding.settings(settings)
+
+    def need(self, settings: Settings) -> Need:
+        paths, embedding = self._parts(settings)
+        first, second = self.embedding.need(embedding), self.paths.need(paths)
+        # While the path model trains, and when both are ranked, the embedding is there too.
+        second = second._replace(floats=second.floats + first.weights, options=first.options)
+        return max(first, second, key=lambda need: need.floats)
+
+    def build(self, settings: Settings) -> Mixture:
+        paths, embedding = self._parts(settings)
+        # The embedding is drawn first, so that it starts and trains exactly as it does alone.
+        first = self.embedding.build(embedding)
+        return Mixture(self.paths.build(paths), first, weight=1.0)
+
+    def trainer(
+        self, model: Mixture, settings: Settings, held_out: HeldOut | None, world: World
+    ) -> TrainerChain:
+        paths, embedding = self._parts(settings)
+        limit = settings.minutes
+
+        def embedding_trainer(_: float) -> Trainer:
+            own = Settings({**embedding, "minutes": limit * EMBEDDING_TIME})
+            return self.embedding.trainer(model.embedding, own, held_out, world)
+
+        def path_trainer(seconds: float) -> Trainer:
+            left = max(limit - seconds / 60, limit * EMBEDDING_TIME)
+            return self.paths.trainer(
+                model.paths, Settings({**paths, "minutes": left}), held_out, world
+            )
+
+        def choose_weight() -> None:
+            weight = settings.get("mix_weight")
+            if weight is None and held_out is not None and len(held_out.rows("val")) > 0:
+                bindings = held_out.bind(model.paths), held_out.bind(model.embedding)
+                weight = best_weight(*bindings, held_out)
+            model.weight.fill_(EVEN if weight is None else weight)
+
+        parts = [
+            Part(self.embedding.name, "embedding", embedding_trainer),
+            Part(PATHS, "paths", path_trainer),
+        ]
+        return TrainerChain(model, parts, choose_weight, world)
+
+    def summary(self, settings: Settings) -> str:
+        paths, embedding = self._parts(settings)
+        first = f"{self.embedding.name} ({self.embedding.summary(embedding)})"
+        return f"first {first}, then {PATHS} ({self.paths.summary(paths)})"
+
+    def notes(self) -> Iterator[str]:
+        yield from self.embedding.preset_notes()
+
+    def for_other_graphs(self, model: Mixture, settings: Settings) -> tuple[LinkModel, Settings]:
+        return model.paths, self._parts(settings)[0]
+
+
+def _as_path_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    shared = {name: v for name, v in values.items() if name not in (*PATH_NAMES, "validate_every")}
+    return shared | {name: values[own] for name, own in PATH_NAMES.items() if own in values}

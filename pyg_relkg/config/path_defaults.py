@@ -1,0 +1,165 @@
+"""The settings of a path model, chosen from its graph alone."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.ops.basic import pointers, sorted_values
+from pyg_relkg.ops.walk import Reach, Senders, fanout, follow, locate
+from pyg_relkg.training.path_objective import LAZY_FROM
+from pyg_relkg.triples import Triples
+
+SHAPES = {
+    3: ((64, 192, 128), 8000),
+    4: ((32, 64, 64, 64), 4000),
+    5: ((16, 32, 64, 64, 64), 2000),
+    6: ((16, 32, 64, 64, 64, 64), 2000),
+}
+"""By depth: the states that each hop adds, and the edges that it may follow."""
+LARGE_GRAPH_BUDGET = 500
+SURVEY_PAIRS, SURVEY_BUDGET, SURVEY_CAP = 128, 8000, 64
+
+# What training costs, in seconds of one core of an AMD EPYC. No clock is read, so runs repeat.
+PER_EDGE, PER_STATE, PER_STEP, PER_PROFILED_TRIPLE = 40e-9, 0.9e-6, 0.025, 0.2e-6
+PER_LAZY_PROFILE, PER_RANKED_ENTITY = 4e-6, 15e-9
+SECONDS, LONG_SECONDS = 800, 2900
+"""About 10 and 35 minutes on two cores."""
+PASSES, LONG_PASSES, MIN_STEPS = 3, 10, 200
+"""More passes over a small graph only learn it by heart."""
+VALIDATION_SHARE = 0.08
+
+
+@dataclass(frozen=True)
+class PathSettings:
+    """The first four are arguments of :class:`PathNet`, and the next two of its objective."""
+
+    hidden_channels: int
+    num_states: tuple[int, ...]
+    edge_budget: int
+    eval_factor: int
+    batch_size: int
+    epoch_size: int
+    epochs: int
+    hide_pairs: bool
+    """Whether all triples between a query's entity and its answer hide: see :func:`pair_groups`."""
+    val_triples: int
+    """How many triples to rank after each epoch."""
+    lr: float = 0.02
+    weight_decay: float = 0.0
+    decay: float = 0.5
+    average: float = 0.0
+
+
+class Survey(NamedTuple):
+    """Means after each hop of a breadth-first search from one end of held-out triples."""
+
+    found: list[float]  # The share whose other end is reached
+    edges: list[float]  # Followed so far
+    reached: list[float]
+
+
+def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> PathSettings:
+    """Settings for training on ``graph``, so as to predict triples like ``val``.
+
+    Args:
+        graph: The training triples.
+        val: The validation triples, or none.
+        long: Whether to spend about 35 minutes of two cores at most, and not 10.
+    """
+    survey = survey_graph(graph, val)
+    num_states, budget = SHAPES[choose_depth(survey)]
+    is_large = graph.num_nodes > LAZY_FROM
+    if is_large:  # Each entity that is reached needs its profile computed.
+        num_states, budget = tuple(count // 2 for count in num_states), LARGE_GRAPH_BUDGET
+    batch_size, eval_factor = 128, 2
+
+    edges = sum(min(budget, count) for count in survey.edges[: len(num_states)])
+    states = sum(map(min, accumulate(num_states), survey.reached))
+    hops = PER_EDGE * edges + PER_STATE * states
+    profiles = PER_PROFILED_TRIPLE * len(graph.triples) / batch_size
+    cost = hops + PER_STEP / batch_size + (PER_LAZY_PROFILE * edges if is_large else profiles)
+
+    seconds, passes = (LONG_SECONDS, LONG_PASSES) if long else (SECONDS, PASSES)
+    queries = min(seconds / cost, max(passes * 2 * len(graph.triples), MIN_STEPS * batch_size))
+    epochs = 4 if queries * cost < seconds / 4 else 8
+    ranking_cost = 2 * (hops * eval_factor / 2 + PER_RANKED_ENTITY * graph.num_nodes)
+    return PathSettings(
+        hidden_channels=32,
+        num_states=num_states,
+        edge_budget=budget,
+        eval_factor=eval_factor,
+        batch_size=batch_size,
+        epoch_size=batch_size * round(queries / epochs / batch_size),
+        epochs=epochs,
+        hide_pairs=should_hide_pairs(graph, val),
+        val_triples=min(len(val), int(VALIDATION_SHARE * queries * cost / epochs / ranking_cost)),
+    )
+
+
+def pair_groups(triples: Triples, num_nodes: int) -> Tensor:
+    """The same number for all triples between two entities, whichever way they point."""
+    return triples.head.minimum(triples.tail) * num_nodes + triples.head.maximum(triples.tail)
+
+
+def should_hide_pairs(graph: MessageGraph, val: Triples) -> bool:
+    """Whether held-out pairs are all but never linked in training, though training's often are.
+
+    Such a split is made on purpose, and training must resemble it.
+    """
+    if len(val) == 0 or len(graph.triples) == 0:
+        return False
+    pairs = sorted_values(pair_groups(graph.triples, graph.num_nodes))
+    count = pairs.unique_consecutive(return_counts=True)[1]
+    expected = len(val) * int(count[count > 1].sum()) / len(pairs)
+    held_out = pair_groups(val, graph.num_nodes)
+    linked = pairs[torch.searchsorted(pairs, held_out).clamp(max=len(pairs) - 1)] == held_out
+    return expected >= 10 and int(linked.sum()) < expected / 10
+
+
+def choose_depth(survey: Survey) -> int:
+    """One hop more than nearly all held-out pairs need, or fewer if that spreads too far."""
+    for depth in SHAPES:
+        is_deep_enough = survey.found[depth - 2] >= 0.93 * survey.found[-1]
+        if is_deep_enough or survey.edges[depth - 1] >= SURVEY_BUDGET:
+            return depth
+    return max(SHAPES)
+
+
+def survey_graph(graph: MessageGraph, val: Triples) -> Survey:
+    """Measures how far apart held-out pairs lie. Without any, it hides some training triples."""
+    index, source = PathGraph.of(graph), val if len(val) > 0 else graph.triples
+    if len(source) == 0:
+        raise ValueError("Expected at least one triple to choose settings from (got none)")
+    size = SURVEY_PAIRS if len(val) > 0 else min(SURVEY_PAIRS, 1 + len(source) // 20)
+    picked = torch.randint(len(source), (size,), generator=torch.Generator().manual_seed(0))
+    pairs = source[picked.to(index.device)].with_reverse(graph.num_relations)
+    with index.hiding(index.edge_ids(pairs if len(val) == 0 else pairs[:0]).unique()):
+        return _search(index, pairs)
+
+
+def _search(index: PathGraph, pairs: Triples) -> Survey:
+    node, survey = pairs.head.int().unsqueeze(1), Survey([], [], [])
+    first, total = torch.zeros(2, len(pairs), dtype=torch.long, device=index.device)
+    reach = Reach(node, torch.zeros_like(node, dtype=torch.uint8), first + 1)
+    for _ in range(max(SHAPES)):
+        column = torch.arange(reach.node.size(1), device=index.device)
+        is_new = (column >= first.unsqueeze(1)) & (column < reach.size.unsqueeze(1))
+        query, node = is_new.nonzero()[:, 0], reach.node[is_new].long()
+        edges = torch.zeros_like(first).index_add_(
+            0, query, fanout(index.adjacency, node, SURVEY_CAP)
+        )
+        edges, first = edges.clamp(max=SURVEY_BUDGET), reach.size
+        senders = Senders(pointers(query, len(pairs)), node, node)
+        _, reach = follow(
+            index.adjacency, reach, senders, pairs.rel, index.reverse(pairs.rel), edges, SURVEY_CAP
+        )
+        total = total + edges
+        is_found = locate(reach, pairs.tail.unsqueeze(1)) >= 0
+        for means, values in zip(survey, (is_found, total, reach.size), strict=True):
+            means.append(values.float().mean().item())
+    return survey

@@ -1,0 +1,95 @@
+"""The recipe of the path model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.settings import Settings, settings_of
+from pyg_relkg.config import settings as groups
+from pyg_relkg.config.models import PATHS
+from pyg_relkg.config.path_defaults import choose_settings, pair_groups
+from pyg_relkg.config.recipe import Need, Recipe, weights_need
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.preparation import relation_ids
+from pyg_relkg.nn import PathNet
+from pyg_relkg.training.hiding_groups import groups_like_validation
+from pyg_relkg.training.path_objective import PathObjective
+from pyg_relkg.training.path_optimizer import PathOptimizer
+from pyg_relkg.training.settings import Schedule
+from pyg_relkg.training.trainer import Stage
+
+FLOATS_PER_TRIPLE, FLOATS_PER_ENTITY, FLOATS_PER_EDGE, FLOATS_PER_STATE = 80, 300, 40, 20
+"""The graph's index; the profiles; an edge that a step follows; each channel of a state."""
+
+
+class PathRecipe(Recipe):
+    def __init__(self, graph: KnowledgeGraph) -> None:
+        super().__init__(PATHS, graph)
+
+    def reads(self) -> set[str]:
+        shared = settings_of(groups.General, groups.Data, Schedule, groups.Paths)
+        return {*shared, "hidden_channels", "batch_size", "lr"}
+
+    def choose(self, given: Mapping[str, Any]) -> Settings:
+        graph = self.graph
+        val = graph.val[graph.val.has_relation(relation_ids(graph, given, "target_relation"))]
+        chosen = choose_settings(graph.messages_on("cpu"), val, given.get("long", False))
+        values = vars(chosen) | {"validate_every": 1}
+        if given.get("batch_size") == 0:
+            raise ValueError("Expected 'batch_size' to be at least 1 (got 0)")
+        return self.settings({**values, **given, "model": self.name})
+
+    def need(self, settings: Settings) -> Need:
+        graph, states = self.graph, sum(settings.num_states) * len(settings.num_states)
+        with torch.device("meta"):
+            sketch = self.build(settings)
+        edges = min(settings.edge_budget, 2 * len(graph.train)) * len(settings.num_states)
+        query = FLOATS_PER_EDGE * edges + FLOATS_PER_STATE * states * settings.hidden_channels
+        working = FLOATS_PER_TRIPLE * len(graph.train) + FLOATS_PER_ENTITY * graph.num_nodes
+        sizes = f"{graph.num_nodes:,} entities, {len(graph.train):,} triples"
+        options = "--edge-budget, --num-states or the batch size"
+        return weights_need(sketch, 3, working + settings.batch_size * query, sizes, options)
+
+    def build(self, settings: Settings) -> PathNet:
+        graph = self.graph
+        features = {i: graph.features.get(name) for i, name in enumerate(graph.entities)}
+        return PathNet(
+            graph.num_relations,
+            settings.hidden_channels,
+            settings.num_states,
+            settings.edge_budget,
+            eval_factor=settings.eval_factor,
+            num_node_types=len(graph.entities),
+            feature_channels={i: x.size(1) for i, x in features.items() if x is not None},
+        )
+
+    def stage(self, model: PathNet, settings: Settings, world: World) -> Stage:
+        graph, device = self.graph, next(model.parameters()).device
+        messages = graph.messages_on(device)
+        if settings.hide_pairs:
+            group = pair_groups(messages.triples, graph.num_nodes)
+        else:
+            group = groups_like_validation(graph).to(device)
+        objective = PathObjective(
+            model,
+            messages,
+            settings.batch_size,
+            settings.epoch_size,
+            group,
+            messages.triples.has_relation(relation_ids(graph, settings, "target_relation")),
+            graph.type_constraint(device),
+            world=world,
+        )
+        optimizer = PathOptimizer(model, settings.lr)
+        return Stage(model, objective, optimizer, settings.group(Schedule))
+
+    def summary(self, settings: Settings) -> str:
+        return (
+            f"{len(settings.num_states)} hops of up to {settings.edge_budget:,} edges, "
+            f"up to {settings.epochs} epochs of {settings.epoch_size:,} queries"
+        )
+
+    def for_other_graphs(self, model: PathNet, settings: Settings) -> tuple[PathNet, Settings]:
+        return model, settings

@@ -1,0 +1,128 @@
+"""A path model on one graph, and the scores of any candidates for a batch of queries."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.nn.models.base import Binding
+from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.profiles import CHUNK_SIZE, Profiles
+from pyg_relkg.nn.models.propagation import Queries
+from pyg_relkg.ops.basic import check_range, expand_ranges
+
+if TYPE_CHECKING:
+    from pyg_relkg.nn.models.path_net import PathNet
+
+SAMPLE_SIZE = 512
+"""This many entities, always the same, help to normalise each query's scores."""
+EDGES_AT_ONCE, QUERIES_AT_ONCE = 1 << 21, 256
+
+
+class Reached(NamedTuple):
+    """The final scores of what some queries have reached, as in :class:`Reach`."""
+
+    node: Tensor  # [queries, columns]
+    score: Tensor  # [queries, columns]
+
+
+class PathBinding(Binding):
+    """A :class:`PathNet` with a graph's index and profiles. Bind again when the weights change."""
+
+    def __init__(self, model: "PathNet", graph: PathGraph) -> None:
+        self.model, self.graph = model, graph
+        self.profiles = Profiles(model.profiles, graph)
+        self._sample = graph.sample(SAMPLE_SIZE, torch.Generator().manual_seed(0))
+
+    def prepare(self, anchor: Tensor, rel: Tensor) -> "PathScores":
+        """Propagates once for ``[queries]`` tail queries, a bounded number at a time.
+
+        Relation ``r + num_relations`` is ``r`` reversed.
+
+        Returns:
+            A function that scores candidates: see :class:`PathScores`.
+        """
+        if anchor.dim() != 1 or anchor.shape != rel.shape or len(anchor) == 0:
+            raise ValueError(
+                "Expected 'anchor' and 'rel' to be vectors of one length, with at least one query "
+                f"(got shapes {list(anchor.shape)} and {list(rel.shape)})"
+            )
+        check_range("anchor", anchor, self.graph.num_nodes)
+        check_range("rel", rel, 2 * self.graph.num_relations)
+        budget = self.model.edge_budget * self.model.eval_factor
+        step = max(1, min(QUERIES_AT_ONCE, EDGES_AT_ONCE // budget))
+        parts, reached = [], []
+        for some in zip(anchor.long().split(step), rel.long().split(step), strict=True):
+            found = self.model.propagate(self.profiles, *some)
+            # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
+            _, rivals = found.rivals(self._sample)
+            shift = (found.queries.log_rel - rivals.final.logsumexp(1)).unsqueeze(1)
+            parts.append(found.queries._replace(prior=found.queries.prior + shift))
+            reached.append(Reached(found.last.reach.node, found.final + shift))
+        queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
+        return PathScores(self.profiles, queries, reached)
+
+
+class PathScores:
+    """Scores candidates for prepared queries, at a cost that depends only on their number."""
+
+    def __init__(self, profiles: Profiles, queries: Queries, reached: list[Reached]) -> None:
+        self.profiles, self.queries, self._reached = profiles, queries, reached
+        self.num_nodes, self.num_queries = profiles.graph.num_nodes, len(queries.rel)
+
+    def __call__(self, candidates: Tensor | None = None) -> Tensor:
+        """The ``[queries, C]`` scores of ``[C]`` or ``[queries, C]`` ids, or of all entities."""
+        if candidates is None:
+            return self._of_all()
+        check_range("candidates", candidates, self.num_nodes)
+        if candidates.dim() == 1:
+            return self._of_shared(candidates.long())
+        if candidates.dim() == 2 and len(candidates) == self.num_queries:
+            return self._of_own(candidates.long())
+        raise ValueError(
+            f"Expected candidates of shape [C] or [{self.num_queries}, C] "
+            f"(got {list(candidates.shape)})"
+        )
+
+    def _of_all(self) -> Tensor:
+        kinds, kind = self.profiles.graph.lookalikes
+        parts = [
+            self.queries.starting_scores(self.profiles, node) for node in kinds.split(CHUNK_SIZE)
+        ]
+        # One more column takes the padding.
+        scores = torch.cat(parts, 1).gather(1, kind.long().expand(self.num_queries, -1))
+        first = 0
+        for node, score in self._reached:
+            scores[first : first + len(node)].scatter_(1, node.long(), score)
+            first += len(node)
+        return scores[:, :-1]
+
+    def _of_shared(self, node: Tensor) -> Tensor:
+        keys, score = self._by_entity
+        start = torch.searchsorted(keys, node * self.num_queries)
+        end = torch.searchsorted(keys, (node + 1) * self.num_queries)
+        candidate, entry = expand_ranges(start, end - start)
+        scores = self.queries.starting_scores(self.profiles, node)
+        return scores.index_put_((keys[entry] % self.num_queries, candidate), score[entry])
+
+    def _of_own(self, node: Tensor) -> Tensor:
+        keys, score = self._by_entity
+        query = torch.arange(self.num_queries, device=node.device).unsqueeze(1)
+        wanted = (node * self.num_queries + query).contiguous()
+        entry = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+        chunks = node.split(max(1, CHUNK_SIZE // self.num_queries), 1)
+        start = torch.cat([self.queries.starting_scores(self.profiles, c) for c in chunks], 1)
+        return score[entry].where(keys[entry] == wanted, start)
+
+    @cached_property
+    def _by_entity(self) -> tuple[Tensor, Tensor]:
+        """Each reached pair as ``entity * queries + query``, sorted, and its score."""
+        keys, scores, first = [], [], 0
+        for node, score in self._reached:
+            query, column = (node < self.num_nodes).nonzero(as_tuple=True)
+            keys.append(node[query, column].long() * self.num_queries + first + query)
+            scores.append(score[query, column])
+            first += len(node)
+        ordered, order = torch.cat(keys).sort()
+        return ordered, torch.cat(scores)[order]

@@ -1,0 +1,196 @@
+"""A graph, indexed for walking outward from any entity."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.ops.basic import pointers, sorted_distinct
+from pyg_relkg.ops.walk import Adjacency, bucket_of, contains, rows_of
+from pyg_relkg.triples import Triples, check_key_size
+
+GOLDEN_RATIO = (5**0.5 - 1) / 2
+MIXERS = 0x2545F4914F6CDD1D, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
+
+
+class Sample(NamedTuple):
+    """Entities that stand in for all in a softmax."""
+
+    node: Tensor  # [C], sorted
+    log_weight: Tensor  # [C], of how many entities each stands for
+
+
+class NodeFeatures:
+    """The features of one node type, whose ids begin at ``start``. Columns are standardised."""
+
+    def __init__(self, x: Tensor, start: int, node_type: int) -> None:
+        self.x, self.start, self.node_type = x.detach().float(), start, node_type
+        spread, self._mean = torch.std_mean(self.x, 0, correction=0)
+        self._spread = spread.where(spread > 1e-6 * self.x.abs().amax(0), torch.inf)
+
+    def covers(self, node: Tensor) -> Tensor:
+        return (node >= self.start) & (node < self.start + len(self.x))
+
+    def rows(self, node: Tensor) -> Tensor:
+        return (self.x[node - self.start] - self._mean) / self._spread
+
+
+class PathGraph:
+    """Each fact as two edges, sorted by source and relation. A repeated fact counts once.
+
+    The edges of one source and relation, a *row*, lie in a fixed pseudo-random order. So a row's
+    first few are a fair sample, in which no other fact has a part. Each row has its own order,
+    since paths through several hubs would otherwise all reach the same few entities.
+    """
+
+    def __init__(self, graph: MessageGraph) -> None:
+        graph.triples.check(graph.num_nodes, graph.num_relations)
+        check_key_size(graph.num_nodes, 4 * graph.num_relations)
+        self.num_nodes, self.num_relations = graph.num_nodes, graph.num_relations
+        self.node_type, self.device = graph.node_type, graph.triples.head.device
+        self.features = [
+            NodeFeatures(x, start, 0 if graph.node_type is None else int(graph.node_type[start]))
+            for start, x in graph.features.items()
+        ]
+
+        # A key is a row, and then the target's place in that row's order: see `_key`.
+        self._span = 1 << (self.num_nodes - 1).bit_length()
+        self._stride = int(GOLDEN_RATIO * self._span) | 1
+        both = graph.triples, graph.triples.flip(self.num_relations)
+        self._keys = sorted_distinct(torch.cat([self._key(p.head, p.rel, p.tail) for p in both]))
+        edges = self.edges(slice(None))
+        rows, count = self._row(edges.head, edges.rel).unique_consecutive(return_counts=True)
+        reverse_row = self._row(edges.tail, self.reverse(edges.rel))
+        self.adjacency = Adjacency(
+            node_ptr=pointers(rows // (2 * self.num_relations), self.num_nodes).int(),
+            row_ptr=F.pad(count.cumsum(0), (1, 0)).int(),
+            row_rel=(rows % (2 * self.num_relations)).int(),
+            row_count=count.int(),
+            row_bucket=bucket_of(count),
+            target=edges.tail.int(),
+            reverse_row=torch.searchsorted(rows, reverse_row, out_int32=True),
+            hidden=torch.zeros_like(self._keys, dtype=torch.bool),
+        )
+        self.changed = rows.new_empty(0)
+        """The entities that have a hidden edge."""
+
+    @staticmethod
+    @torch.inference_mode(False)
+    def of(graph: MessageGraph) -> "PathGraph":
+        """The index of ``graph``, built once: training binds to it for each validation."""
+        if graph not in _INDEXES:
+            _INDEXES[graph] = PathGraph(graph)
+        return _INDEXES[graph]
+
+    @property
+    def num_edges(self) -> int:
+        return len(self._keys)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def lookalikes(self) -> tuple[Tensor, Tensor]:
+        """Sorts the entities into kinds with the same counts, type and features.
+
+        Most entities of a sparse graph look like many others. Hidden edges count here.
+
+        Returns:
+            One entity of each kind, and each entity's kind, with one entry more for padding.
+        """
+        graph, nodes = self.adjacency, torch.arange(self.num_nodes, device=self.device)
+        own = torch.zeros_like(nodes) if self.node_type is None else self.node_type.long()
+        for features in self.features:
+            own = (nodes + (1 << 32)).where(features.covers(nodes), own)
+        rows = _hash(graph.row_rel.long() << 32 | graph.row_ptr.diff())
+        code = _hash(-1 - own).index_add_(0, torch.repeat_interleave(graph.node_ptr.diff()), rows)
+        codes, kind = code.unique(return_inverse=True)
+        first = torch.full_like(codes, self.num_nodes).scatter_reduce_(0, kind, nodes, "amin")
+        return first, F.pad(kind.int(), (0, 1))
+
+    def reverse(self, rel: Tensor) -> Tensor:
+        return (rel + self.num_relations) % (2 * self.num_relations)
+
+    def edge_ids(self, edges: Triples) -> Tensor:
+        """Where the graph has these edges. It must have them."""
+        return torch.searchsorted(self._keys, self._key(edges.head, edges.rel, edges.tail))
+
+    def edges(self, ids: Tensor | slice) -> Triples:
+        keys, relations = self._keys[ids], 2 * self.num_relations
+        row, mask = keys // self._span, self._span - 1
+        target = ((keys & mask) * pow(self._stride, -1, self._span) - row) & mask
+        return Triples(row // relations, row % relations, target)
+
+    def answer_ids(self, anchor: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
+        """The first of the edges that answer each query, and their number, hidden or not."""
+        first = self._row(anchor, rel) * self._span
+        start = torch.searchsorted(self._keys, first)
+        return start, torch.searchsorted(self._keys, first + self._span) - start
+
+    def is_answer(self, anchor: Tensor, rel: Tensor, node: Tensor) -> Tensor:
+        """Whether an edge, hidden or not, links each query to its ``[queries, C]`` entities."""
+        wanted = self._key(anchor.unsqueeze(1), rel.unsqueeze(1), node)
+        return contains(self._keys, *self.answer_ids(anchor, rel), wanted)
+
+    def buckets(self, rel: Tensor, node: Tensor) -> Tensor:
+        """``[queries, C]``: how many edges of each relation leave each of ``[C]`` entities."""
+        distinct, place = rel.unique(return_inverse=True)
+        slot = rel.new_full((2 * self.num_relations,), len(distinct))  # A spare one for the rest.
+        slot[distinct] = torch.arange(len(distinct), device=self.device)
+        owner, row = rows_of(self.adjacency, node)
+        table = self.adjacency.row_bucket.new_zeros(len(distinct) + 1, len(node))
+        table[slot[self.adjacency.row_rel[row]], owner] = self.adjacency.row_bucket[row]
+        return table.long().index_select(0, place)
+
+    def sample(self, size: int, generator: torch.Generator | None = None) -> Sample:
+        """About ``size`` entities, half drawn uniformly and half by degree, or all of a few."""
+        if self.num_nodes <= size or self.num_edges == 0:
+            node = torch.arange(min(size, self.num_nodes), device=self.device)
+            return Sample(node, torch.zeros(len(node), device=self.device))
+        draws = size // 2
+        uniform = torch.randint(self.num_nodes, (draws,), generator=generator).to(self.device)
+        edge = torch.randint(self.num_edges, (draws,), generator=generator).to(self.device)
+        node = torch.cat([uniform, self.adjacency.target[edge]]).unique()
+        node_ptr, row_ptr = self.adjacency.node_ptr, self.adjacency.row_ptr
+        degree = row_ptr[node_ptr[node + 1]] - row_ptr[node_ptr[node]]
+        expected = draws * (1 / self.num_nodes + degree / self.num_edges)
+        return Sample(node, -(-torch.expm1(-expected)).log())  # One over the chance of a draw.
+
+    @contextmanager
+    def hiding(self, ids: Tensor) -> Iterator[None]:
+        """Takes edges out for a while, in place. List each once, and its reverse too."""
+        graph = self.adjacency
+        row = torch.searchsorted(graph.row_ptr, ids.int(), right=True) - 1
+        count, bucket = graph.row_count[row], graph.row_bucket[row]
+        try:
+            graph.hidden[ids] = True
+            graph.row_count.index_add_(0, row, torch.ones_like(count), alpha=-1)
+            graph.row_bucket[row] = bucket_of(graph.row_count[row])
+            self.changed = graph.target[ids].long().unique()
+            yield
+        finally:
+            graph.hidden[ids], self.changed = False, self.changed[:0]
+            graph.row_count[row], graph.row_bucket[row] = count, bucket
+
+    def _row(self, source: Tensor, rel: Tensor) -> Tensor:
+        return source.long() * (2 * self.num_relations) + rel
+
+    def _key(self, source: Tensor, rel: Tensor, target: Tensor) -> Tensor:
+        """Sorts edges. An odd stride modulo a power of two permutes the targets."""
+        row, mask = self._row(source, rel), self._span - 1
+        return row * self._span + ((((row + target) & mask) * self._stride) & mask)
+
+
+_INDEXES: WeakKeyDictionary[MessageGraph, PathGraph] = WeakKeyDictionary()
+
+
+def _hash(x: Tensor) -> Tensor:
+    """Scatters integers over 64 bits, so that sums of different sets of them differ."""
+    for mixer in MIXERS:
+        x = (x + 1) * mixer
+        x ^= (x >> 32) & 0xFFFFFFFF
+    return x

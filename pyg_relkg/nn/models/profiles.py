@@ -1,0 +1,115 @@
+"""What an entity is like, whatever the query."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Embedding, LayerNorm, Linear, ModuleDict, Parameter
+
+from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.ops.counts import embed_counts
+from pyg_relkg.ops.walk import Reach
+
+CHUNK_SIZE = 1 << 16
+"""How many entities are worked on at a time."""
+
+
+class ProfileTable(NamedTuple):
+    """Profiles, and the row of them that each of some entities has."""
+
+    profile: Tensor  # [rows, channels], to match with a query
+    context: Tensor  # [rows, width of a state], to add to a state
+    row: Tensor
+
+
+class ProfileEncoder(torch.nn.Module):
+    """Describes an entity by how many edges of each relation it has, its type and its features."""
+
+    def __init__(
+        self,
+        num_relations: int,
+        channels: int,
+        context_channels: int,
+        num_node_types: int,
+        feature_channels: Mapping[int, int],
+    ) -> None:
+        super().__init__()
+        self.counts = Parameter(torch.empty(2 * num_relations, 2, channels))
+        self.type_emb = Embedding(num_node_types, channels)
+        self.feature_lins = ModuleDict(
+            {str(kind): Linear(size, channels, False) for kind, size in feature_channels.items()}
+        )
+        self.degree = Parameter(torch.empty(channels))
+        self.norm = LayerNorm(channels)
+        self.lin, self.context_lin = Linear(channels, channels), Linear(channels, context_channels)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight in (self.counts[:, 0], self.type_emb.weight, self.degree):
+            torch.nn.init.normal_(weight, std=0.3)
+        torch.nn.init.normal_(self.counts[:, 1], std=0.1)
+        for module in self.modules():
+            if isinstance(module, Linear | LayerNorm):
+                module.reset_parameters()
+
+    def forward(self, graph: PathGraph, count: Tensor, node: Tensor) -> tuple[Tensor, Tensor]:
+        """The profile and the context of each of ``node``, where rows have ``count`` edges."""
+        x, degree = embed_counts(self.counts, graph.adjacency, count, node)
+        if graph.node_type is not None:
+            x = x + self.type_emb(graph.node_type[node])
+        for features in graph.features:
+            inside = features.covers(node).nonzero().view(-1)
+            lin = self.feature_lins[str(features.node_type)]
+            x = x.index_add(0, inside, lin(features.rows(node[inside]).to(x.dtype)))
+        x = self.lin(self.norm(x)).addr_(degree.log1p(), self.degree).relu_()
+        return x, self.context_lin(x)
+
+
+class Profiles:
+    """The profiles of a graph as it is now.
+
+    Args:
+        encoder: Computes them.
+        graph: The graph, in which edges may be hidden.
+        lazy: Computes only those that are asked for, each time, and not all at once.
+    """
+
+    def __init__(self, encoder: ProfileEncoder, graph: PathGraph, lazy: bool = False) -> None:
+        self.encoder, self.graph = encoder, graph
+        self._all = None if lazy else self._encode_all()
+
+    def of(self, node: Tensor) -> ProfileTable:
+        if self._all is not None:
+            row = self._all.row.index_select(0, node.flatten()).view(node.shape)
+            return self._all._replace(row=row)
+        node, row = node.unique(return_inverse=True)
+        profile, context = self.encoder(self.graph, self.graph.adjacency.row_count, node.long())
+        return ProfileTable(profile, context, row.int())
+
+    def of_arrivals(self, reach: Reach, first: Tensor) -> ProfileTable:
+        """For the columns of ``reach`` from ``first`` on. The rows of the others mean nothing."""
+        if self._all is not None:
+            return self.of(reach.node)
+        columns = torch.arange(reach.node.size(1), device=first.device)
+        is_new = (columns >= first.unsqueeze(1)) & (columns < reach.size.unsqueeze(1))
+        table = self.of(reach.node[is_new])
+        return table._replace(row=torch.zeros_like(reach.node).masked_scatter_(is_new, table.row))
+
+    def vectors(self, node: Tensor) -> Tensor:
+        """``[*node.shape, channels]``"""
+        table = self.of(node)
+        return F.embedding(table.row, table.profile)
+
+    def _encode_all(self) -> ProfileTable:
+        """Encodes one entity for all that look alike, and then each that has a hidden edge."""
+        graph, (kinds, row) = self.graph, self.graph.lookalikes
+        count = graph.adjacency.row_ptr.diff()
+        tables = [self.encoder(graph, count, node) for node in kinds.split(CHUNK_SIZE)]
+        if len(graph.changed) > 0:
+            own = torch.arange(len(graph.changed), dtype=row.dtype, device=row.device)
+            row = row.index_put((graph.changed,), len(kinds) + own)
+            tables.append(self.encoder(graph, graph.adjacency.row_count, graph.changed))
+        profile, context = (torch.cat(parts) for parts in zip(*tables, strict=True))
+        return ProfileTable(profile, context, row)

@@ -1,0 +1,29 @@
+"""Chooses between a function's definition in PyTorch and its kernel, without importing Numba."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def with_kernel(definition: Callable[P, T]) -> Callable[P, T]:
+    """Where it can, runs the function of the same name in the module ``<module>_kernel``."""
+
+    @functools.wraps(definition)
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
+        if all(suits_kernels(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)):
+            kernels = importlib.import_module(f"{definition.__module__}_kernel")
+            return getattr(kernels, definition.__name__)(*args, **kwargs)
+        return definition(*args, **kwargs)
+
+    return dispatch
+
+
+def suits_kernels(tensor: Tensor) -> bool:
+    return tensor.is_cpu and (tensor.dtype == torch.float32 or not tensor.is_floating_point())

@@ -10,7 +10,7 @@ from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.text import note_lookalikes, say
 from pyg_relkg.config.classifier import ClassifierRecipe
 from pyg_relkg.config.defaults import section
-from pyg_relkg.config.models import CUSTOM, HEADS, default_model
+from pyg_relkg.config.models import CUSTOM, HEADS
 from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
 from pyg_relkg.config.settings import given_settings
 from pyg_relkg.data import KnowledgeGraph
@@ -20,7 +20,7 @@ from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.facts import ReadOptions
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.labels import read_labels
-from pyg_relkg.data.preparation import split_ratios, with_splits, with_supervision
+from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
 from pyg_relkg.data.vocabulary import Vocabulary
 from pyg_relkg.datasets.opening import open_graph
@@ -77,13 +77,14 @@ def train(
     job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
 
     whole = _read(data, names, name_columns, reading)
-    graph = saved_graph(job, whole) or with_supervision(with_splits(whole, job.values), job.values)
-    name = job.values.get("model") or default_model(bool(graph.features))
-    recipe = link_recipe(name, graph, factory, job.values["seed"])
+    graph = saved_graph(job, whole) or with_splits(whole, job.values)
+    recipe = link_recipe(graph, job.values, factory)
     run = job.set_up(LinkRun, recipe, split_ratios(whole, job.values))
 
     for note in [whole.origin, *split_notes(whole, graph, job.values)] if job.verbose else ():
         job.say(note)
+    if callback is not None and len(graph.val) == 0:
+        warnings.warn("Without a validation split, the callback is never called", stacklevel=2)
     return job.execute(run, callback)
 
 
@@ -150,6 +151,8 @@ def load(
     """
     folder, place = RunFolder(path), pick_device(device)
     manifest, saved, (graph, extra) = folder.manifest(), folder.settings(), folder.graph()
+    if model is not None and manifest["task"] == "classify":
+        raise ValueError(f"{path} is a classifier, which needs no factory. Leave --model out")
     if model is not None and as_factory(model) is None:
         raise ValueError(f"Expected --model as package.module:function (got {model!r})")
     run: LinkRun | ClassifierRun
@@ -157,7 +160,7 @@ def load(
         classifier = ClassifierRecipe(graph, extra["examples"])
         run = ClassifierRun(classifier, classifier.settings(saved), place)
     else:
-        recipe = link_recipe(saved["model"], graph, as_factory(model), saved["seed"])
+        recipe = link_recipe(graph, saved, as_factory(model))
         run = LinkRun(recipe, recipe.settings(saved), place)
     run.restore(folder)
     if not manifest["finished"]:

@@ -4,6 +4,5 @@ project = "pyg_relkg"
 extensions = ["sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_inherit_docstrings = False
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented"
+python_use_unqualified_type_names = True
 napoleon_use_ivar = True

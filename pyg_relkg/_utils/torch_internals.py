@@ -27,7 +27,11 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
-def weights_version(module: torch.nn.Module) -> list[tuple[int, int]]:
-    """Returns a value that changes whenever a weight is moved, replaced or updated in place."""
+@torch.no_grad()
+def weights_version(module: torch.nn.Module) -> list[object]:
+    """Returns a value that changes with the module's mode, and with its weights or their place."""
     weights = *module.parameters(), *module.buffers()
-    return [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
+    counted = [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
+    # Fused optimisers and edits of `.data` are not counted. A sum costs less than one query.
+    sums = torch.stack([weight.sum().float() for weight in module.parameters()])
+    return [module.training, counted, sums.tolist()]

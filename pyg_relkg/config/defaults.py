@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from pyg_relkg.config.models import EMBEDDING_MODELS, HEADS
@@ -18,15 +19,20 @@ class Sizes(NamedTuple):
     """Those for training."""
 
 
+@cache
+def _preset(name: str) -> dict[str, Any]:
+    return read_toml(PRESETS / f"{name}.toml")
+
+
 def section(name: str | None) -> dict[str, Any]:
     """Returns a section of ``default.toml``, or nothing if there is none of that name."""
-    return read_toml(PRESETS / "default.toml").get(name or "", {})
+    return dict(_preset("default").get(name or "", {}))
 
 
 def benchmark_preset(model: str, sizes: Sizes) -> tuple[str, dict[str, Any]] | None:
     """Returns the name of the benchmark that has these sizes, and its settings for ``model``."""
     for name in BENCHMARKS:
-        preset = read_toml(PRESETS / f"{name}.toml")
+        preset = _preset(name)
         if preset["sizes"] == list(sizes) and model in preset:
             return name, preset["all"] | preset[model]
     return None

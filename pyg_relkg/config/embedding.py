@@ -116,7 +116,7 @@ class EmbeddingRecipe(PredictorRecipe):
         if self.encoder is None:
             return nn.LinkPredictor(head)
         options = {argument: settings[name] for argument, name in self.encoder.options.items()}
-        options = {key: None if type(v) is int and v == 0 else v for key, v in options.items()}
+        options |= {argument: options[argument] or None for argument in self.encoder.optional}
         width, relations = head.entity_channels, 2 * self.graph.num_relations
         cls = getattr(nn, self.encoder.cls)
         encoder = cls(width, width, settings.num_layers, relations, **options)

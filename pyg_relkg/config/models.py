@@ -31,7 +31,9 @@ class Head:
 class Encoder:
     cls: str
     options: Mapping[str, str] = field(default_factory=dict)
-    """The setting for each argument of the class. A count of 0 is passed as ``None``."""
+    """The setting for each argument of the class."""
+    optional: tuple[str, ...] = ()
+    """The arguments that take ``None`` where their setting is 0."""
     relation_weights: str = "weight"
     """The parameter of each layer that ``encoder_init_scale`` scales."""
 
@@ -60,6 +62,7 @@ ENCODERS = {
             "num_bases": "num_bases",
             "num_blocks": "num_blocks",
         },
+        optional=("num_bases", "num_blocks"),
     ),
 }
 

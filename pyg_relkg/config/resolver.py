@@ -1,9 +1,11 @@
 """From what the user calls a model to its recipe."""
 
+import inspect
 import os
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
@@ -11,10 +13,12 @@ from pyg_relkg import nn
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg.config.embedding import CustomRecipe, EmbeddingRecipe
 from pyg_relkg.config.mixture import MixtureRecipe
-from pyg_relkg.config.models import CUSTOM, MIXTURES, PATHS
+from pyg_relkg.config.models import CUSTOM, EMBEDDING_MODELS, MIXTURES, PATHS, default_model
 from pyg_relkg.config.paths import PathRecipe
 from pyg_relkg.config.recipe import Recipe
+from pyg_relkg.config.settings import DEFAULTS
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.preparation import with_supervision
 
 Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
 """Makes a user's own model from the numbers of entities and relations."""
@@ -32,36 +36,58 @@ def as_factory(model: str | Factory | None) -> Factory | None:
         )
     if model is None or callable(model):
         return model
-    if not isinstance(model, str) or ":" not in model:
+    if not isinstance(model, str) or not set(model) & set(":."):
         return None
     if os.getcwd() not in sys.path:  # As with `python -m`, which the `relkg` command is not.
-        sys.path.append(os.getcwd())
+        sys.path.insert(0, os.getcwd())
     try:
         factory = pkgutil.resolve_name(model)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"Expected --model as package.module:function ({error})") from None
+        raise ValueError(f"Could not import {model} as package.module:function: {error}") from None
     if not callable(factory):
         raise ValueError(f"Expected {model} to be a function (got {type(factory).__name__})")
     return as_factory(factory)
 
 
-def link_recipe(name: str, graph: KnowledgeGraph, factory: Factory | None, seed: int) -> Recipe:
-    """Returns the recipe of the model that a run's settings call ``name``."""
-    if name != CUSTOM and factory is not None:
+def link_recipe(
+    graph: KnowledgeGraph, values: Mapping[str, Any], factory: Factory | None = None
+) -> Recipe:
+    """Returns the recipe of the model that these settings name, or of the default one."""
+    values = DEFAULTS | dict(values)
+    name = values.get("model") or default_model(bool(graph.features))
+    own = _own_model(factory, graph, values["seed"]) if name == CUSTOM else None
+    if own is None and factory is not None:
         raise ValueError(f"This run's model is {name}, which needs no factory. Leave --model out")
+
+    encoder, _ = EMBEDDING_MODELS.get(MIXTURES.get(name, name), (own and own.encoder, None))
+    if encoder is not None or values["supervision"] == "fresh":
+        graph = with_supervision(graph, values)
+    if own is not None:
+        return CustomRecipe(own, graph)
     if name == PATHS:
         return PathRecipe(graph)
-    if name in MIXTURES:
-        return MixtureRecipe(name, graph)
-    if name != CUSTOM:
-        return EmbeddingRecipe(name, graph)
+    return MixtureRecipe(name, graph) if name in MIXTURES else EmbeddingRecipe(name, graph)
+
+
+def _own_model(factory: Factory | None, graph: KnowledgeGraph, seed: int) -> nn.LinkPredictor:
     if factory is None:
         raise ValueError(
             "This run has a model of your own, and holds no code. Name its factory with "
             "--model package.module:function, or in Python with model="
         )
+    sizes = graph.num_nodes, graph.num_relations
+    try:
+        inspect.signature(factory).bind(*sizes)
+    except TypeError as error:
+        raise ValueError(f"Expected a factory of (num_nodes, num_relations) ({error})") from None
     with seeded(seed, 0, torch.device("cpu")):
-        made = factory(graph.num_nodes, graph.num_relations)
-    return CustomRecipe(
-        made if isinstance(made, nn.LinkPredictor) else nn.LinkPredictor(made), graph
-    )
+        made = factory(*sizes)
+    if not isinstance(made, nn.ScoringHead | nn.LinkPredictor):
+        raise ValueError(
+            "Expected the factory to return a ScoringHead or a LinkPredictor of pyg_relkg.nn "
+            f"(got {type(made).__name__})"
+        )
+    model = made if isinstance(made, nn.LinkPredictor) else nn.LinkPredictor(made)
+    if (found := (model.head.num_nodes, model.head.num_relations)) != sizes:
+        raise ValueError(f"Expected a head for (entities, relations) = {sizes} (got {found})")
+    return model

@@ -22,7 +22,7 @@ MAX_WIDTH = 100_000
 
 @dataclass(frozen=True)
 class General:
-    """The run"""
+    """Model, seed and device"""
 
     model: str = setting(None, "the model", kind=str, choices=MODELS)
     seed: int = setting(0, "decides the split, the first weights and every draw", 0, 2**63 - 1)
@@ -69,7 +69,7 @@ class Embedding:
 
 @dataclass(frozen=True)
 class HeadOptions:
-    """Single heads"""
+    """Options of particular heads"""
 
     p_norm: int = setting(2, "L1 or L2 distance", 1, 2)
     normalize: bool = setting(False, "scale entities to unit norm")

@@ -97,23 +97,23 @@ def _rank_among_all(
         return ranks
     # Sorted, a batch has few relations, and scores a repeated query once.
     keys, order = queries.keys(num_nodes).sort()
-    keys, repeat = (keys // num_nodes).unique_consecutive(return_inverse=True)
+    distinct, query_of = (keys // num_nodes).unique_consecutive(return_inverse=True)
     step = batch_rows(num_nodes)
-    sizes = (repeat // step).bincount().tolist()
-    for key, places, repeats in zip(
-        keys.split(step), order.split(sizes), repeat.split(sizes), strict=False
-    ):
-        scores_of = blends.prepare(key % num_nodes, key // num_nodes, num_nodes)
+    sizes = (query_of // step).bincount().tolist()  # The triples of each batch of queries.
+    batches = distinct.split(step), order.split(sizes), (query_of % step).split(sizes)
+    for query, positions, score_rows in zip(*batches, strict=False):
+        scores_of = blends.prepare(query % num_nodes, query // num_nodes, num_nodes)
         for blend_ranks, scores in zip(ranks, scores_of(None), strict=True):
-            for rows, own in zip(places.split(step), repeats.split(step), strict=True):
-                batch = queries[rows]
+            # A query may have very many answers, so those are batched too.
+            for some, rows in zip(positions.split(step), score_rows.split(step), strict=True):
+                batch = queries[some]
                 rank = average_rank(
-                    scores.index_select(0, own % step),
+                    scores.index_select(0, rows),
                     batch.tail,
                     None if known is None else known.answers(batch.head, batch.rel),
                     None if types is None else types.allowed(batch.head, batch.rel),
                 )
-                blend_ranks[rows.cpu()] = rank.cpu().double()
+                blend_ranks[some.cpu()] = rank.cpu().double()
     return ranks
 
 
@@ -131,13 +131,15 @@ def _rank_in_chunks(
     keys, order = queries.keys(num_nodes).sort()
     step = min(chunk_size, batch_rows(chunk_size))
     for key, rows in zip(keys.split(step), order.split(step), strict=True):
-        key, repeat = (key // num_nodes).unique_consecutive(return_inverse=True)
+        key, query_of = (key // num_nodes).unique_consecutive(return_inverse=True)
         scores_of = blends.prepare(key % num_nodes, key // num_nodes, num_nodes)
         batch = queries[rows]
         # The answers are scored as one more chunk, so that they round as their negatives do.
         column = torch.arange(chunk_size, device=key.device) % len(batch)
-        answers = [scores[repeat, column[: len(batch)]] for scores in scores_of(batch.tail[column])]
-        halves = batch.tail.new_zeros(len(ranks), len(batch))
+        answers = [
+            scores[query_of, column[: len(batch)]] for scores in scores_of(batch.tail[column])
+        ]
+        halves = batch.tail.new_zeros(len(ranks), len(batch))  # A tie adds half a place.
         for among, ids, columns in entity_chunks(num_nodes, chunk_size, key.device):
             here = ((batch.tail >= among.start) & (batch.tail < among.stop)).nonzero().view(-1)
             skips = [(here, batch.tail[here] - among.start)]
@@ -145,7 +147,7 @@ def _rank_in_chunks(
                 skips.append(known.answers(batch.head, batch.rel, among))
             allowed = None if types is None else types.allowed(batch.head, batch.rel, among)
             for total, scores, own in zip(halves, scores_of(ids), answers, strict=True):
-                each_row = scores[:, columns].index_select(0, repeat)
+                each_row = scores[:, columns].index_select(0, query_of)
                 total += (2 * negatives_above(each_row, own, skips, allowed)).long()
         ranks[:, rows.cpu()] += halves.cpu().double() / 2
     return ranks

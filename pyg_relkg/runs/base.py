@@ -1,6 +1,8 @@
 """What all runs have: a graph, settings, a model and its results."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -74,15 +76,20 @@ class Run(ABC):
 
     def restore(self, folder: RunFolder) -> None:
         weights, self.history, self.metrics = folder.results()
-        try:
+        with fitting_weights(folder):
             self.model.load_state_dict(weights)
-        except RuntimeError as error:
-            detail = " ".join(str(error).split())[:300]
-            raise ValueError(
-                f"The weights in {folder.path} do not fit the model: {detail}"
-            ) from None
         self.path = folder.path
 
     def finish(self, folder: RunWriter) -> None:
         folder.finish(self.model.state_dict(), self.history, self.metrics, self.write_extras)
         self.path = folder.path
+
+
+@contextmanager
+def fitting_weights(folder: RunFolder) -> Iterator[None]:
+    """Explains a failure to load a folder's weights, as when another factory made the model."""
+    try:
+        yield
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())[:300]
+        raise ValueError(f"The weights in {folder.path} do not fit the model: {detail}") from None

@@ -12,7 +12,7 @@ from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.text import say
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.settings import DEFAULTS
-from pyg_relkg.runs.base import Run
+from pyg_relkg.runs.base import Run, fitting_weights
 from pyg_relkg.runs.manifest import digest
 from pyg_relkg.runs.memory import check_fits, fitting_settings
 from pyg_relkg.runs.storage import RunFolder
@@ -167,7 +167,8 @@ class Job:
         if self._is_finished(folder, run, files):
             return False
         if self.resume and (state := folder.checkpoint()) is not None:
-            trainer.restore(state)
+            with fitting_weights(folder):
+                trainer.restore(state)
             self.say(f"Resuming after epoch {len(state.history)}")
         folder.begin(run.task, dict(run.settings), files)
         folder.write_log(trainer.history)

@@ -20,7 +20,7 @@ from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.data.io.formats import Table
-from pyg_relkg.data.io.grid import first_true
+from pyg_relkg.data.io.grid import Grid, first_true
 from pyg_relkg.data.io.header import ROLES
 from pyg_relkg.data.io.queries import read_queries
 from pyg_relkg.data.patterns import categories
@@ -95,9 +95,7 @@ class LinkRun(Run):
             say(graph.origin)
         if verbose and model is not self.model:
             say(f"Only the {settings.model} part of {self.settings.model} answers on another graph")
-        other = LinkRun(
-            link_recipe(settings.model, graph, None, settings.seed), settings, self.device
-        )
+        other = LinkRun(link_recipe(graph, settings), settings, self.device)
         other.model = copy.deepcopy(model)
         return other
 
@@ -161,10 +159,13 @@ class LinkRun(Run):
     ) -> pd.DataFrame:
         """Returns :meth:`predict` for each row of a table. ``query`` counts the rows from 0."""
         frame, grid = read_queries(queries, self.vocabulary.__contains__, encoding, columns)
+        return self._answer_rows(frame, grid, k, self._known(exclude_known))
+
+    def _answer_rows(
+        self, frame: pd.DataFrame, grid: Grid, k: int, known: TripleIndex | None
+    ) -> pd.DataFrame:
         rows = frame.itertuples(index=False, name=None)
-        return self._answerer().answer(
-            rows, k, self._known(exclude_known), lambda i, e: grid.error(frame.index[i], e)
-        )
+        return self._answerer().answer(rows, k, known, lambda i, e: grid.error(frame.index[i], e))
 
     def score(
         self, triples: Table, encoding: str = "utf-8", columns: Columns | None = None
@@ -176,7 +177,7 @@ class LinkRun(Run):
         frame, grid = read_queries(table, self.vocabulary.__contains__, encoding, columns)
         if (blank := (frame.iloc[:, :3] == "").any(axis=1)).any():
             raise grid.error(first_true(blank), "expected a head, a relation and a tail")
-        scores = self.predict_many(table, 1, False, encoding, columns).drop(columns="query")
+        scores = self._answer_rows(frame, grid, 1, None).drop(columns="query")
         if isinstance(table, pd.DataFrame) and len(table) == len(scores):
             scores.index = table.index
         return scores
@@ -190,22 +191,21 @@ class LinkRun(Run):
         ``held_out`` says whether an answer is a validation or test fact.
         """
         graph, rows_of = self.graph, self._held_out.rows
-        source = next(graph.split(s)[rows_of(s)] for s in reversed(SPLITS) if len(rows_of(s)))
-        source = source[torch.tensor(pd.Series(source.rel).drop_duplicates().index[:8])]
-        picked = self.vocabulary.frame(*source.stack())
-        queries = picked.reindex(columns=list(ROLES), fill_value="").assign(tail="", tail_type="")
-        rows = queries.itertuples(index=False, name=None)
-        train = graph.messages_on(self.device).triples
-        shown = train[torch.isin(train.head, source.head.to(self.device))]
-        answers = (
-            self._answerer()
-            .answer(rows, k, TripleIndex(shown, graph.num_nodes))
-            .drop(columns="query")
-        )
-        held_out = graph.mirrored(Triples.cat([graph.val, graph.test]))
-        held_out = held_out[torch.isin(held_out.head, source.head)].unique(graph.num_nodes)
+        split = next(name for name in reversed(SPLITS) if len(rows_of(name)) > 0)
+        triples = graph.split(split)[rows_of(split)]
+        first_of_relation = pd.Series(triples.rel).drop_duplicates().index[:8]
+        picked = triples[torch.tensor(first_of_relation)]
+
+        def about_picked(facts: Triples) -> Triples:
+            return facts[torch.isin(facts.head, picked.head)].unique(graph.num_nodes)
+
+        queries = self.vocabulary.frame(*picked.stack()).reindex(columns=list(ROLES), fill_value="")
+        rows = queries.assign(tail="", tail_type="").itertuples(index=False, name=None)
+        shown = about_picked(graph.messages_on("cpu").triples).to(self.device)
+        answers = self._answerer().answer(rows, k, TripleIndex(shown, graph.num_nodes))
+        held_out = about_picked(graph.mirrored(Triples.cat([graph.val, graph.test])))
         found = answers.merge(self.vocabulary.frame(*held_out.stack()), "left", indicator=True)
-        return answers.assign(held_out=(found["_merge"] == "both").to_numpy())
+        return answers.drop(columns="query").assign(held_out=(found["_merge"] == "both").to_numpy())
 
     # Embeddings ##############################################################################
 

@@ -24,7 +24,7 @@ def saved_graph(job: Job, data: KnowledgeGraph) -> KnowledgeGraph | None:
 
 
 def _read_saved(job: Job, data: KnowledgeGraph) -> KnowledgeGraph | None:
-    if not (job.saved is not None and job.folder is not None):
+    if job.saved is None or job.folder is None:
         return None
     try:
         saved, _ = job.folder.graph()

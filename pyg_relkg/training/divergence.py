@@ -10,7 +10,9 @@ def divergence(model: torch.nn.Module, when: str) -> FloatingPointError:
     state = (
         "is not finite" if sizes[name] == torch.inf else f"has the largest value, {sizes[name]:.3g}"
     )
-    return FloatingPointError(f"Training diverged {when}: {name} {state}. Try a lower 'lr'")
+    return FloatingPointError(
+        f"Training diverged {when}: {name} {state}. Try a lower learning rate"
+    )
 
 
 def _largest(weight: torch.Tensor) -> float:

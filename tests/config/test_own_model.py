@@ -72,6 +72,19 @@ def test_its_memory_is_checked(monkeypatch):
         relkg.train(SMALL, factory)
 
 
+@pytest.mark.parametrize(
+    "factory, message",
+    [
+        (lambda: None, "a factory of"),
+        (lambda n, r: Gain(n, r), "ScoringHead or a LinkPredictor"),
+        (lambda n, r: DistMult(n + 1, r, 8), "Expected a head for"),
+    ],
+)
+def test_a_wrong_factory_is_named(factory, message):
+    with pytest.raises(ValueError, match=message):
+        relkg.train(SMALL, factory)
+
+
 def test_from_the_command_and_only_when_named(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_models.py").write_text(MODULE)

@@ -78,3 +78,10 @@ def test_train_changes_no_argument():
     before = copy.deepcopy((data.to_dict().keys() | set(), options))
     relkg.train(data, "distmult", epochs=1, **options)
     assert (data.to_dict().keys(), options) == before
+
+
+def test_a_setting_that_is_not_read_has_no_effect():
+    facts = [(f"a{i}", f"r{i}", f"b{i}") for i in range(5)]
+    with pytest.warns(match="does not use supervision"):
+        run = relkg.train(facts, "complex", supervision="fixed", all_facts=True, epochs=1)
+    assert run.graph.supervision is None

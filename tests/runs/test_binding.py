@@ -47,3 +47,15 @@ def test_queries_are_prepared_once_for_all_chunks(family_run, calls):
     graph, scorer, queries = family_run.graph, family_run.scorer(), calls(DistMult, "query")
     rank_triples(scorer, graph.test[:20], graph.num_nodes, graph.num_relations, chunk_size=50)
     assert len(queries) == 2  # Tails and heads.
+
+
+def test_a_fused_step_and_a_change_of_mode_are_noticed(family_run):
+    run = relkg.load(family_run.path)
+    before, bias = run.embeddings(), run.model.encoder.convs[0].bias
+    run.model.train()
+    assert not torch.equal(run.embeddings(), before)  # With dropout.
+    run.model.eval()
+    assert torch.equal(run.embeddings(), before)
+    bias.grad = -torch.ones_like(bias)
+    torch.optim.Adam([bias], lr=1.0, fused=True).step()
+    torch.testing.assert_close(run.embeddings(), before + 1)

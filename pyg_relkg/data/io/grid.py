@@ -81,7 +81,7 @@ class Grid:
     def select(self, roles: Mapping[str, int], optional: bool = False) -> pd.DataFrame:
         """Returns these columns by role, with a usable name in every cell unless ``optional``."""
         frame = pd.DataFrame({role: self.cells[column] for role, column in roles.items()})
-        if not optional and (blank := (frame == "").any(axis=1)).any():
+        if not optional and (blank := any_in_row(frame == "")).any():
             line = first_true(blank)
             role = (frame.loc[line] == "").idxmax()
             raise self.error(line, f"the {role} is missing in {self.shown(line)}")
@@ -149,7 +149,7 @@ class Grid:
         is_short = header[0] and width < len(header) and (body[width] != "").all()
         if is_short and replace(self, cells=body).counts_rows(0):
             header, width = ["", *header[:-1]], width + 1  # R gives its row numbers no cell there.
-        if (wide := (body.iloc[:, width:] != "").any(axis=1)).any():
+        if (wide := any_in_row(body.iloc[:, width:] != "")).any():
             raise self.error(
                 first_true(wide),
                 f"more fields than the header's {width}: {self.shown(first_true(wide))}. "
@@ -201,6 +201,14 @@ def header_word(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def any_in_row(flags: pd.DataFrame) -> pd.Series:
+    """``flags.any(axis=1)``, which pandas is slow at for columns of Arrow."""
+    found = np.zeros(len(flags), bool)
+    for _, column in flags.items():
+        found |= column.to_numpy(bool)
+    return pd.Series(found, flags.index)
+
+
 def first_true(mask: pd.Series) -> int:
     return int(mask.index[int(mask.argmax())])
 
@@ -216,7 +224,7 @@ def has_line_ends(column: pd.Series) -> bool:
 def trimmed(cells: pd.DataFrame, source: str) -> pd.DataFrame:
     """Returns the cells without padding, and without empty rows."""
     cells = pd.DataFrame({i: column.str.strip() for i, column in cells.items()})
-    used = (cells != "").any(axis=1)
+    used = any_in_row(cells != "")
     if not used.any():
         raise ValueError(f"{source} is empty")
     return cells if used.all() else cells[used]

@@ -12,6 +12,7 @@ from pyg_relkg.runs.job import Job
 CASES = {
     "FB15k-237, `complex`": ("fb15k-237", "complex", {}),
     "FB15k-237, `rgcn-distmult`": ("fb15k-237", "rgcn-distmult", {}),
+    "FB15k-237, `paths`": ("fb15k-237", "paths", {}),
     "WN18RR, `rotate`": ("wn18rr", "rotate", {}),
     "Generated, `complex`": (None, "complex", {"hidden_channels": 100}),
     "Generated, `rgcn-distmult`, sampled": (

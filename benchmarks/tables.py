@@ -24,6 +24,9 @@ PUBLISHED = {
     "rotate": (".333", ".478"),
     "rescal": (".356", ".467"),
 }
+PATH_MODELS = {"NBFNet": (0.415, 0.551), "AdaProp": (0.417, 0.562)}
+NBFNET_GPU_HOURS = 30, 16
+RED_GNN = {"fb237_v1": ".369", "fb237_v2": ".469", "WN18RR_v1": ".701", "nell_v3": ".436"}
 
 
 def table(header, rows):
@@ -48,19 +51,49 @@ def mean(rows, *keys):
 
 def headlines():
     rows = []
-    for model in "rgcn-distmult", "complex":
+    for model, title in ("paths+complex", ", the default"), ("paths", ""), ("complex", ""):
         found = [runs(data, model) for data in DATA]
-        cells = (f"{share(mean(r, 'test', 'mrr'))} in {mean(r, 'seconds'):.0f} s" for r in found)
-        rows.append(
-            [f"`{model}`", *(f"{c} ({p})" for c, p in zip(cells, PUBLISHED[model], strict=True))]
-        )
+        if all(found):
+            cells = (
+                f"{share(mean(r, 'test', 'mrr'))} in {mean(r, 'seconds') / 60:.0f} min"
+                for r in found
+            )
+            rows.append([f"`{model}`{title}", *cells])
+    hours = zip(PATH_MODELS["NBFNet"], NBFNET_GPU_HOURS, strict=True)
+    rows.append(["NBFNet, as published", *(f"{share(mrr)} in {n} GPU hours" for mrr, n in hours)])
     layer = saved("layers")["FB15k-237, d=100, full"]
     time, memory = (layer["RGCNConv"][key] / layer["ours"][key] for key in ("seconds", "gb"))
     return (
-        f"One layer on FB15k-237, forward and backward, is **{time:.0f} times as fast** as PyG's, "
-        f"in 1/{memory:.0f} of the memory.\n\n"
-        + table("Filtered test MRR (published);FB15k-237;WN18RR", rows)
+        table("Filtered test MRR;FB15k-237;WN18RR", rows)
+        + f"\n\nOne R-GCN layer on FB15k-237, forward and backward, is **{time:.0f} times as "
+        f"fast** as PyG's, in 1/{memory:.0f} of the memory."
     )
+
+
+def paths():
+    rows = []
+    for key, r in saved("accuracy").items():
+        data, model, _, *options = key.split()
+        if model.startswith("paths"):
+            scores = (share(r["test"][name]) for name in ("mrr", "hits@1", "hits@10"))
+            parts = [share(part["test"]["mrr"]) for part in r["parts"].values()]
+            mix = [f"{list(r['parts'].values())[1]['weight']:g}", *parts] if parts else [""] * 3
+            cost = f"{r['seconds']:.0f}", f"{r['test_seconds']:.0f}", f"{r['gb']:.1f}"
+            rows.append(
+                [DATA.get(data, data), f"`{' '.join([model, *options])}`", *scores, *mix, *cost]
+            )
+    header = "Data;Model;MRR;Hits@1;Hits@10;Weight;Paths alone;Embedding alone;Seconds"
+    return table(f"{header};Of those, for the test set;GB", sorted(rows))
+
+
+def unseen():
+    rows = []
+    for name, published in RED_GNN.items():
+        if found := [r for key, r in saved("unseen").items() if key.split()[0] == name]:
+            mrrs = [row["mrr"] for row in found]
+            mrr = f"{share(statistics.mean(mrrs))} ({share(min(mrrs))} to {share(max(mrrs))})"
+            rows.append([name, mrr, published, f"{mean(found, 'seconds'):.0f}"])
+    return table("Split;MRR;RED-GNN;Seconds of training", rows)
 
 
 def presets():
@@ -86,7 +119,7 @@ def defaults():
             f"{r['seconds']:.0f}",
         ]
         for key, r in saved("accuracy").items()
-        if key.split()[0] not in DATA
+        if key.split()[0] not in DATA and "paths" not in key
     ]
     return table("Data;Model;MRR;Hits@10;Seconds", rows)
 
@@ -95,7 +128,7 @@ def variants():
     rows = []
     for key, r in saved("accuracy").items():
         _, model, _, *options = key.split()
-        if options and "--num-neighbors" not in options:
+        if options and "--num-neighbors" not in options and "paths" not in model:
             scores = (share(r[split]["mrr"]) for split in ("val", "test"))
             name = f"`--model {model} {' '.join(options)}`"
             rows.append([name, f"{r['parameters'] / 1e6:.2f}", f"{r['seconds']:.0f}", *scores])
@@ -146,7 +179,7 @@ def scale():
             f"{r['loading']:.0f}",
             f"{1e3 * r['step']:.0f}",
             f"{r['batch'] / r['step']:,.0f}",
-            f"{r['encoding']:.1f}" if key.startswith("rgcn") else "",
+            f"{r['encoding']:.1f}" if not key.startswith("complex") else "",
             f"{r['ranking']:.1f}",
             f"{r['gb']:.1f}",
         ]
@@ -253,12 +286,18 @@ def filled(text):
 def plot():
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "fixed"}
     figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-    for axes, (data, name) in zip(panels, DATA.items(), strict=True):
-        for colour, model in enumerate(PUBLISHED):
+    for column, (axes, (data, name)) in enumerate(zip(panels, DATA.items(), strict=True)):
+        for colour, model in enumerate(["paths", "complex", "rgcn-distmult"], start=1):
             for run in runs(data, model)[:1]:
                 axes.plot(*zip(*run["curve"], strict=True), f"C{colour}.-", label=model)
+        for run in runs(data, "paths+complex")[:1]:
+            axes.plot(run["seconds"], run["val"]["mrr"], "C0*", ms=14, label="paths+complex")
+        for (model, mrrs), line in zip(PATH_MODELS.items(), ["-", "-."], strict=True):
+            axes.axhline(
+                mrrs[column], color="grey", ls=line, lw=1, label=f"{model}, published test"
+            )
         axes.set(title=name, xlabel="seconds on two cores", xscale="log")
-        axes.set_xticks([10, 30, 100, 300, 600], [10, 30, 100, 300, 600])
+        axes.set_xticks([10, 30, 100, 300, 900], [10, 30, 100, 300, 900])
         axes.spines[["top", "right"]].set_visible(False)
     for name, line in ("pykeen", "--"), ("pyg", ":"):
         if run := saved("peers").get(name):

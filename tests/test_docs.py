@@ -130,6 +130,12 @@ def test_public_docstrings_say_what_is_returned_and_their_examples_run(public):
         if inspect.isfunction(member) and not name.startswith("_"):
             text = inspect.getdoc(getattr(public, name, member)) or ""
             assert member.__annotations__["return"] is None or re.search("[Rr]eturn", text), name
-    scope = {"torch": torch, **vars(nn), "Triples": Triples, "MessageGraph": MessageGraph}
+    scope = {
+        "torch": torch,
+        **vars(nn),
+        "Triples": Triples,
+        "tensor": torch.tensor,
+        "MessageGraph": MessageGraph,
+    }
     example = doctest.DocTestParser().get_doctest(public.__doc__, scope, public.__name__, None, 0)
     assert doctest.DocTestRunner().run(example).failed == 0

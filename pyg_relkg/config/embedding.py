@@ -34,7 +34,8 @@ class PredictorRecipe(Recipe):
     matrices: str | None = None
 
     def reads(self) -> set[str]:
-        names = set(settings_of(groups.General, groups.Data, Schedule, groups.Steps, LinkLoss))
+        names = {*settings_of(groups.General, groups.Data, Schedule, LinkLoss)}
+        names |= {"batch_size", "optimizer", "lr"}
         return names | set(settings_of(groups.Encoding)) if self.has_encoder else names
 
     def choose(self, given: Mapping[str, Any]) -> Settings:

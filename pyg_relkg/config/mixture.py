@@ -35,7 +35,7 @@ class MixtureRecipe(Recipe):
         self.part_names = PATHS, self.embedding.name
 
     def reads(self) -> set[str]:
-        return self.embedding.reads() | set(settings_of(groups.Paths, groups.Mixing))
+        return self.embedding.reads() | {*settings_of(groups.Paths, groups.Mixing), "weight_decay"}
 
     def choose(self, given: Mapping[str, Any]) -> Settings:
         return self._joined(self.embedding.choose(given), given)

@@ -17,26 +17,37 @@ from pyg_relkg.triples import Triples
 SHAPES = {
     3: ((64, 192, 128), 8000),
     4: ((32, 64, 64, 64), 4000),
-    5: ((16, 32, 64, 64, 64), 2000),
+    5: ((32, 64, 64, 64, 64), 4000),
     6: ((16, 32, 64, 64, 64, 64), 2000),
 }
 """By depth: the states that each hop adds, and the edges that it may follow."""
 LARGE_GRAPH_BUDGET = 500
+BATCH_SIZE, MIN_STEPS, EVAL_FACTOR = 128, 200, 2
+MAX_WEIGHT_DECAY = 0.3
+SMALL_GRAPH_TRIPLES = 50_000
+"""A smaller graph overfits soon, so it gets less time, a lower rate and averaged weights."""
+VALIDATION_SHARE = 0.08
 SURVEY_PAIRS, SURVEY_BUDGET, SURVEY_CAP = 128, 8000, 64
 
-# What training costs, in seconds of one core of an AMD EPYC. No clock is read, so runs repeat.
-PER_EDGE, PER_STATE, PER_STEP, PER_PROFILED_TRIPLE = 40e-9, 0.9e-6, 0.025, 0.2e-6
-PER_LAZY_PROFILE, PER_RANKED_ENTITY = 4e-6, 15e-9
-SECONDS, LONG_SECONDS = 800, 2900
-"""About 10 and 35 minutes on two cores."""
-PASSES, LONG_PASSES, MIN_STEPS = 3, 10, 200
-"""More passes over a small graph only learn it by heart."""
-VALIDATION_SHARE = 0.08
+# Seconds of one core of an AMD EPYC, at a width of 32. No clock is read, so runs repeat.
+PER_EDGE, PER_STATE, PER_STEP = 45e-9, 1e-6, 0.025
+PER_PROFILED_TRIPLE, PER_LAZY_PROFILE, PER_RANKED_ENTITY = 0.2e-6, 2.5e-6, 12e-9
+
+
+class Effort(NamedTuple):
+    """Training ends after ``seconds`` of one core, or ``passes`` over the triples both ways."""
+
+    seconds: int
+    passes: int  # More only learn a small graph by heart.
+    width: int
+
+
+DEFAULT, LONG = Effort(750, 3, 32), Effort(2700, 6, 64)
 
 
 @dataclass(frozen=True)
 class PathSettings:
-    """The first four are arguments of :class:`PathNet`, and the next two of its objective."""
+    """What :class:`PathNet`, its objective, its optimiser and its schedule take."""
 
     hidden_channels: int
     num_states: tuple[int, ...]
@@ -45,14 +56,14 @@ class PathSettings:
     batch_size: int
     epoch_size: int
     epochs: int
+    lr: float
+    average: float
+    weight_decay: float
     hide_pairs: bool
     """Whether all triples between a query's entity and its answer hide: see :func:`pair_groups`."""
     val_triples: int
     """How many triples to rank after each epoch."""
-    lr: float = 0.02
-    weight_decay: float = 0.0
     decay: float = 0.5
-    average: float = 0.0
 
 
 class Survey(NamedTuple):
@@ -71,33 +82,46 @@ def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> Pa
         val: The validation triples, or none.
         long: Whether to spend about 35 minutes of two cores at most, and not 10.
     """
-    survey = survey_graph(graph, val)
+    effort, survey = LONG if long else DEFAULT, survey_graph(graph, val)
     num_states, budget = SHAPES[choose_depth(survey)]
+    # A batch hides its answers, which must leave most of a small graph in sight.
+    batch_size = min(BATCH_SIZE, max(4, len(graph.triples) // 32))
     is_large = graph.num_nodes > LAZY_FROM
-    if is_large:  # Each entity that is reached needs its profile computed.
+    if is_large:  # Each entity that a batch reaches needs its profile computed.
         num_states, budget = tuple(count // 2 for count in num_states), LARGE_GRAPH_BUDGET
-    batch_size, eval_factor = 128, 2
+        batch_size = min(batch_size, BATCH_SIZE // 2)
 
+    # What one query costs.
     edges = sum(min(budget, count) for count in survey.edges[: len(num_states)])
     states = sum(map(min, accumulate(num_states), survey.reached))
-    hops = PER_EDGE * edges + PER_STATE * states
-    profiles = PER_PROFILED_TRIPLE * len(graph.triples) / batch_size
-    cost = hops + PER_STEP / batch_size + (PER_LAZY_PROFILE * edges if is_large else profiles)
+    hops = (PER_EDGE * edges + PER_STATE * states) * effort.width / 32
+    all_profiles = PER_PROFILED_TRIPLE * len(graph.triples) / batch_size
+    training = (
+        hops + PER_STEP / batch_size + (PER_LAZY_PROFILE * edges if is_large else all_profiles)
+    )
+    ranking = hops * EVAL_FACTOR / 2 + PER_RANKED_ENTITY * graph.num_nodes
 
-    seconds, passes = (LONG_SECONDS, LONG_PASSES) if long else (SECONDS, PASSES)
-    queries = min(seconds / cost, max(passes * 2 * len(graph.triples), MIN_STEPS * batch_size))
-    epochs = 4 if queries * cost < seconds / 4 else 8
-    ranking_cost = 2 * (hops * eval_factor / 2 + PER_RANKED_ENTITY * graph.num_nodes)
+    steps_per_pass = max(1, 2 * len(graph.triples) / batch_size)
+    is_small = len(graph.triples) < SMALL_GRAPH_TRIPLES
+    allowed = effort.seconds / 8 if is_small else effort.seconds
+    steps = min(allowed / training / batch_size, max(effort.passes * steps_per_pass, MIN_STEPS))
+    seconds = steps * batch_size * training
+    epochs = 4 if seconds < DEFAULT.seconds / 4 else 8
+    lr, average = (0.01, 0.3) if is_small else (0.02, 0.0)
     return PathSettings(
-        hidden_channels=32,
+        hidden_channels=effort.width,
         num_states=num_states,
         edge_budget=budget,
-        eval_factor=eval_factor,
+        eval_factor=EVAL_FACTOR,
         batch_size=batch_size,
-        epoch_size=batch_size * round(queries / epochs / batch_size),
+        epoch_size=batch_size * round(steps / epochs),
         epochs=epochs,
+        lr=lr,
+        average=average,
+        # The weights forget in about one pass.
+        weight_decay=round(min(MAX_WEIGHT_DECAY, 1 / (lr * steps_per_pass)), 3),
         hide_pairs=should_hide_pairs(graph, val),
-        val_triples=min(len(val), int(VALIDATION_SHARE * queries * cost / epochs / ranking_cost)),
+        val_triples=min(len(val), 1 + int(VALIDATION_SHARE * seconds / epochs / (2 * ranking))),
     )
 
 

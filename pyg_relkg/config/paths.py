@@ -20,7 +20,7 @@ from pyg_relkg.training.path_optimizer import PathOptimizer
 from pyg_relkg.training.settings import Schedule
 from pyg_relkg.training.trainer import Stage
 
-FLOATS_PER_TRIPLE, FLOATS_PER_ENTITY, FLOATS_PER_EDGE, FLOATS_PER_STATE = 80, 300, 40, 20
+FLOATS_PER_TRIPLE, FLOATS_PER_ENTITY, FLOATS_PER_EDGE, FLOATS_PER_STATE = 80, 300, 10, 6
 """The graph's index; the profiles; an edge that a step follows; each channel of a state."""
 
 
@@ -30,7 +30,7 @@ class PathRecipe(Recipe):
 
     def reads(self) -> set[str]:
         shared = settings_of(groups.General, groups.Data, Schedule, groups.Paths)
-        return {*shared, "hidden_channels", "batch_size", "lr"}
+        return {*shared, "hidden_channels", "batch_size", "lr", "weight_decay"}
 
     def choose(self, given: Mapping[str, Any]) -> Settings:
         graph = self.graph
@@ -82,7 +82,7 @@ class PathRecipe(Recipe):
             graph.type_constraint(device),
             world=world,
         )
-        optimizer = PathOptimizer(model, settings.lr)
+        optimizer = PathOptimizer(model, settings.lr, settings.weight_decay)
         return Stage(model, objective, optimizer, settings.group(Schedule))
 
     def summary(self, settings: Settings) -> str:

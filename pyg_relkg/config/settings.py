@@ -55,6 +55,9 @@ class Steps:
     )
     optimizer: str = setting("adam", "the optimiser", choices=("adam", "adagrad"))
     lr: float = setting(0.025, "learning rate", 1e-12)
+    weight_decay: float = setting(
+        None, "decay of the path model's weights, or of a classifier's first layer", kind=float
+    )
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,6 @@ class Mixing:
 class Classifier:
     """A classifier"""
 
-    weight_decay: float = setting(0.0005, "L2 penalty on the first layer")
     embedding_channels: int = setting(
         0, "width of a learned vector for each entity; 0 for one-hot input", 0, MAX_WIDTH
     )
@@ -182,7 +184,14 @@ TASK_SETTINGS = {
     "link": tuple(settings_of(*LINK_GROUPS)),
     "classify": (
         *("seed", "device", "test_ratio", "all_facts", "epochs", "minutes", "batch_size", "lr"),
-        *("hidden_channels", "num_neighbors", "num_layers", "num_bases", *settings_of(Classifier)),
+        *(
+            "hidden_channels",
+            "num_neighbors",
+            "num_layers",
+            "num_bases",
+            "weight_decay",
+            *settings_of(Classifier),
+        ),
     ),
 }
 

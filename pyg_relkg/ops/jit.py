@@ -1,9 +1,14 @@
 """Compiling and launching Numba kernels. Importing this module imports Numba.
 
-Kernels are serial and release the GIL, and plain Python threads share the work. Numba's own
+Kernels are serial and release the GIL, and torch's threads share the work. Numba's own
 threads would reset torch's thread count, and are safe neither after a fork nor among threads.
+
+Numba's cache notices changes only to a kernel's own file. After editing what a kernel imports,
+delete the ``.nbi`` files in ``__pycache__``.
 """
 
+import ctypes
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +19,16 @@ from numba.core import event
 from torch import Tensor
 
 from pyg_relkg._utils.text import say
+
+MAX_THREADS = 16
+"""Each thread has its own copy of some gradients, so more would cost more than they save."""
+
+# Torch's idle threads spin for a while, and would take the cores from any others. So where it has
+# loaded GNU OpenMP, kernels run in those same threads.
+_WORK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_OPENMP_PARALLEL = (
+    getattr(ctypes.CDLL(None), "GOMP_parallel", None) if sys.platform == "linux" else None
+)
 
 
 class _CompileNotice(event.Listener):
@@ -62,16 +77,27 @@ def launch(function: Callable[..., None], size: int, *args: Any) -> None:
     threads, arrays = num_threads(size), [_as_array(arg) for arg in args]
     if threads == 1:
         return function(0, 1, *arrays)
-    with ThreadPoolExecutor(threads - 1) as pool:  # No thread outlives the call, or meets a fork.
-        others = [pool.submit(function, i, threads, *arrays) for i in range(1, threads)]
-        function(0, threads, *arrays)
-        for other in others:
-            other.result()
+    shares, errors = iter(range(threads)), []
+
+    def work(_: object = None) -> None:
+        try:
+            for thread in shares:
+                function(thread, threads, *arrays)
+        except BaseException as error:  # It cannot cross a C call, so it is raised below.
+            errors.append(error)
+
+    if _OPENMP_PARALLEL is not None:
+        _OPENMP_PARALLEL(_WORK(work), None, torch.get_num_threads(), 0)
+    else:
+        with ThreadPoolExecutor(threads) as pool:  # No thread outlives the call, or meets a fork.
+            pool.map(work, range(threads))
+    if errors:
+        raise errors[0]
     return None
 
 
 def num_threads(size: int) -> int:
-    return max(1, min(size, torch.get_num_threads()))
+    return max(1, min(size, torch.get_num_threads(), MAX_THREADS))
 
 
 def zeros_by_thread(size: int, like: Tensor) -> Tensor:

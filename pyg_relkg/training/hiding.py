@@ -10,7 +10,7 @@ from pyg_relkg.ops.basic import expand_ranges, narrow, pointers
 
 
 class Groups:
-    """Triples that hide together. ``of_triple`` numbers each triple's group from 0."""
+    """Triples or edges that hide together. ``of_triple`` numbers each one's group from 0."""
 
     def __init__(self, of_triple: Tensor) -> None:
         self.of_triple = of_triple
@@ -19,8 +19,8 @@ class Groups:
 
     def members(self, groups: Tensor) -> Tensor:
         """Returns the positions of all triples in these groups, each once."""
-        groups = groups.unique()
-        start, stop = self._first_member[groups], self._first_member[groups + 1]
+        groups = groups.unique().long()
+        start, stop = self._first_member[groups].long(), self._first_member[groups + 1].long()
         return self._members[expand_ranges(start, stop - start)[1]].long()
 
 

@@ -13,7 +13,7 @@ from pyg_relkg.nn.models.path_graph import Sample
 from pyg_relkg.nn.models.path_net import PathNet
 from pyg_relkg.nn.models.profiles import Profiles
 from pyg_relkg.nn.models.propagation import EXCLUDED
-from pyg_relkg.ops.basic import expand_ranges, pointers
+from pyg_relkg.training.hiding import Groups
 from pyg_relkg.triples import TypeConstraint
 
 OTHER_ANSWERS, OTHER_SHARE = 8, 0.1
@@ -43,8 +43,8 @@ class PathObjective:
         batch_size: The number of queries in a step.
         epoch_size: The number of queries in an epoch. Each is drawn anew from all triples.
         group: ``[triples]``. Triples of one group give each other away, so they hide together.
-        asked: ``[triples]``. If given, only these are predicted.
-        types: Keeps rivals to fitting node types.
+        targets: ``[triples]``. If given, only these are predicted.
+        types: Keeps negatives to fitting node types.
         negatives: How many entities stand in for those that get no state.
         world: The processes that share each batch.
     """
@@ -56,7 +56,7 @@ class PathObjective:
         batch_size: int,
         epoch_size: int,
         group: Tensor | None = None,
-        asked: Tensor | None = None,
+        targets: Tensor | None = None,
         types: TypeConstraint | None = None,
         negatives: int = 1024,
         world: World = ALONE,
@@ -67,18 +67,17 @@ class PathObjective:
         both = triples, triples.flip(graph.num_relations)
         edge = torch.stack([self.graph.edge_ids(part) for part in both])  # [2, triples]
 
-        self._is_asked = torch.zeros(self.graph.num_edges, dtype=torch.bool, device=device)
-        self._is_asked[edge if asked is None else edge[:, asked]] = True
-        self._asked = self._is_asked.nonzero().view(-1).int()
-        if len(self._asked) == 0:
+        self._is_target = torch.zeros(self.graph.num_edges, dtype=torch.bool, device=device)
+        self._is_target[edge if targets is None else edge[:, targets]] = True
+        self._targets = self._is_target.nonzero().view(-1).int()
+        if len(self._targets) == 0:
             raise ValueError("Expected at least one triple to predict (got none)")
 
         group = edge[0] if group is None else group.unique(return_inverse=True)[1]
-        self._group = torch.zeros_like(self._is_asked, dtype=torch.int32)
+        edge_group = torch.zeros_like(self._is_target, dtype=torch.int32)
         for ids in edge:  # The copies of a repeated triple share one edge, and so one group.
-            self._group.scatter_reduce_(0, ids, group.int(), "amax")
-        self._by_group = self._group.argsort().int()
-        self._group_ptr = pointers(self._group, int(group.max()) + 1)
+            edge_group.scatter_reduce_(0, ids, group.int(), "amax")
+        self._groups = Groups(edge_group)
 
     def __len__(self) -> int:
         return -(-self.epoch_size // self.batch_size)
@@ -87,54 +86,55 @@ class PathObjective:
         """The number of queries in each step of an epoch."""
         return [self.batch_size] * len(self)
 
-    def draw(self, batch: int) -> PathDraw:
-        """Draws ``batch`` queries, their answers and negatives. All ranks draw the same."""
+    def draw(self, batch: int) -> PathDraw | None:
+        """Draws ``batch`` queries, their answers and negatives. All ranks draw the same.
+
+        Returns:
+            The draw, or ``None`` if this rank has no share in so few queries.
+        """
+        if self.world.rank >= batch:
+            return None
         graph, device = self.graph, self.graph.device
-        edge = self._asked[torch.randint(len(self._asked), (batch,), device=device)].long()
+        edge = self._targets[torch.randint(len(self._targets), (batch,), device=device)].long()
         queries = graph.edges(edge)
 
         start, count = (part.unsqueeze(1) for part in graph.answer_ids(queries.head, queries.rel))
         shape = batch, OTHER_ANSWERS
         other = start + torch.randint(2**62, shape, device=device) % count
         wanted = torch.rand(shape, device=device) * OTHER_ANSWERS < OTHER_SHARE * count
-        other = other.where(wanted & self._is_asked[other], edge.unsqueeze(1))
+        other = other.where(wanted & self._is_target[other], edge.unsqueeze(1))
         answer = torch.cat([edge.unsqueeze(1), other], 1).sort(1).values
         is_first = F.pad(answer.diff(dim=1) > 0, (1, 0), value=True)
 
-        group = self._group[answer].unique().long()
-        first = self._group_ptr[group].long()
-        hidden = self._by_group[expand_ranges(first, self._group_ptr[group + 1] - first)[1]]
         return PathDraw(
             anchor=queries.head,
             rel=queries.rel,
             answer=graph.adjacency.target[answer].long(),
             weight=is_first / is_first.sum(1, keepdim=True),
-            hidden=hidden.long(),
+            hidden=self._groups.members(self._groups.of_triple[answer]),
             negatives=graph.sample(self.negatives),
         )
 
     def loss(self, draw: PathDraw) -> Tensor:
         """This rank's part of the mean loss of the draw's queries."""
         anchor, rel, answer, weight = (part[self.world.share].contiguous() for part in draw[:4])
-        if len(anchor) == 0:
-            return weight.new_zeros(())
         with self.graph.hiding(draw.hidden):
             profiles = Profiles(self.model.profiles, self.graph, self.graph.num_nodes > LAZY_FROM)
             found = self.model.propagate(profiles, anchor, rel)
-            node, (rivals, running_rivals) = found.rivals(draw.negatives)
+            node, (negatives, running_negatives) = found.negatives(draw.negatives)
             score, running = found.scores(answer)
         if self.types is not None:
-            # The running scores keep all rivals, so the model learns the types for itself too.
+            # The running scores keep all negatives, so the model learns the types for itself too.
             allowed = self.types.allowed(anchor, rel, self.types.starts)
-            rivals = rivals.where(allowed.gather(1, self.types.node_type[node]), EXCLUDED)
-        misses = _cross_entropy(score, rivals) + RUNNING_WEIGHT * _cross_entropy(
-            running, running_rivals
+            negatives = negatives.where(allowed.gather(1, self.types.node_type[node]), EXCLUDED)
+        misses = _cross_entropy(score, negatives) + RUNNING_WEIGHT * _cross_entropy(
+            running, running_negatives
         )
         return ((weight * misses).sum() - RELATION_WEIGHT * found.queries.log_rel.sum()) / len(
             draw.anchor
         )
 
 
-def _cross_entropy(answers: Tensor, rivals: Tensor) -> Tensor:
-    """Of picking each answer from among it and its query's rivals."""
-    return F.softplus(rivals.logsumexp(1, keepdim=True) - answers)
+def _cross_entropy(answers: Tensor, negatives: Tensor) -> Tensor:
+    """Of picking each answer from among it and its query's negatives."""
+    return F.softplus(negatives.logsumexp(1, keepdim=True) - answers)

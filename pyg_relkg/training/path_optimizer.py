@@ -1,5 +1,7 @@
 """The optimiser of a path model."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
@@ -25,7 +27,7 @@ class PathOptimizer(torch.optim.Optimizer):
         linear = (m for m in model.modules() if isinstance(m, torch.nn.Linear))
         matrices = [module.weight for module in linear if module not in outputs]
         others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
-        groups = [{"params": others}, {"params": matrices}]
+        groups: list[dict[str, Any]] = [{"params": others}, {"params": matrices}]
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()

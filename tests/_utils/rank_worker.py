@@ -30,6 +30,8 @@ def gradients(run, world):
     if (draw := objective.draw(objective.batches()[0])) is not None:
         (loss := objective.loss(draw)).backward()
     world.sum_gradients(weights := list(run.model.parameters()))
+    weights = [weight for weight in weights if weight.grad is not None]
+    assert weights
     kinds = [weight.grad.is_sparse for weight in weights]
     return world.sum(loss.detach()), kinds, [weight.grad.to_dense().clone() for weight in weights]
 

@@ -11,25 +11,19 @@ from pyg_relkg.evaluation import rank_triples
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.path_net import PathNet
 from pyg_relkg.nn.models.profiles import Profiles
-from pyg_relkg.training import Schedule, Trainer, path_objective
+from pyg_relkg.training import path_objective
 from pyg_relkg.training.path_objective import PathObjective
 from pyg_relkg.training.path_optimizer import PathOptimizer
+from pyg_relkg.training.settings import Schedule
+from pyg_relkg.training.trainer import Stage, Trainer
 from pyg_relkg.triples import Triples, TypeConstraint
 from tests.nn.models.test_path_net import assert_close, grandparents, random_graph, tight_model
 
 
 def trainer_for(objective, epochs=1):
-    steps = type(
-        "Steps",
-        (),
-        {
-            "__len__": lambda self: len(objective),
-            "batches": lambda self: objective.batches(),
-            "loss": lambda self, batch: objective.loss(objective.draw(batch)),
-        },
-    )
     optimizer = PathOptimizer(objective.model, lr=0.02)
-    return Trainer(objective.model, optimizer, steps(), Schedule(epochs, decay=0.5))
+    schedule = Schedule(epochs, validate_every=1, decay=0.5, average=0)
+    return Trainer(Stage(objective.model, objective, optimizer, schedule), seed=0)
 
 
 def train(model, graph, steps, batch_size=32, **options):
@@ -78,7 +72,7 @@ def test_hidden_edges_leave_no_trace(lazy):
 def test_a_draw_hides_the_groups_of_its_answers_and_asks_only_what_it_may():
     graph = random_graph(nodes=30, size=1200)
     triples, asked = graph.triples, graph.triples.rel == 1
-    objective = PathObjective(tight_model(), graph, 16, 16, group=pair_of(triples), asked=asked)
+    objective = PathObjective(tight_model(), graph, 16, 16, group=pair_of(triples), targets=asked)
     draw = objective.draw(16)
     query, place = draw.weight.nonzero(as_tuple=True)
     answers = Triples(draw.anchor[query], draw.rel[query], draw.answer[query, place])
@@ -89,14 +83,16 @@ def test_a_draw_hides_the_groups_of_its_answers_and_asks_only_what_it_may():
     assert torch.equal(draw.hidden.sort().values, objective.graph.edge_ids(expected).unique())
 
 
-def test_the_rivals_are_all_entities_but_the_answers():
+def test_the_negatives_are_all_entities_but_the_answers():
     graph, model = random_graph(), tight_model()
     index, (anchor, rel, _) = model.index(graph), graph.triples[:20].stack()
     found = model.propagate(Profiles(model.profiles, index), anchor, rel)
     nodes = torch.arange(graph.num_nodes).expand(20, -1)
     pairs = Triples(anchor.repeat_interleave(200), rel.repeat_interleave(200), nodes.flatten())
     is_answer = pairs.isin(graph.triples, 200).view(20, -1)
-    for terms, scores in zip(found.rivals(index.sample(200))[1], found.scores(nodes), strict=True):
+    for terms, scores in zip(
+        found.negatives(index.sample(200))[1], found.scores(nodes), strict=True
+    ):
         assert_close(terms.logsumexp(1), scores.masked_fill(is_answer, -torch.inf).logsumexp(1))
 
 
@@ -118,7 +114,7 @@ def test_the_shares_of_ranks_add_up():
         shares.append(tree_leaves(loss_and_gradients(objective, draw)))
     assert_close([sum(parts) for parts in zip(*shares, strict=True)], tree_leaves(whole))
     objective.world = World(5, 6)
-    assert objective.loss(draw) == 0
+    assert objective.draw(5) is None
 
 
 def test_a_resumed_run_repeats_an_unbroken_one():
@@ -131,9 +127,10 @@ def test_a_resumed_run_repeats_an_unbroken_one():
 
 
 def test_nothing_is_learned_from_a_random_graph():
-    graph = random_graph(nodes=500, size=5000)
-    model = train(PathNet(3, num_states=(16, 32), edge_budget=200), graph, steps=100)
-    objective, ranks = PathObjective(model, graph, 64, 64), []
+    """Half of the triples are never asked in training: a leak helps there, and memory does not."""
+    graph, asked = random_graph(nodes=500, size=5000), torch.arange(5000) % 2 == 0
+    model = train(PathNet(3, num_states=(16, 32), edge_budget=200), graph, steps=100, targets=asked)
+    objective, ranks = PathObjective(model, graph, 64, 64, targets=~asked), []
     for _ in range(10):
         draw = objective.draw(64)
         with objective.graph.hiding(draw.hidden), torch.no_grad():
@@ -173,7 +170,7 @@ def test_types_and_features_tell_what_no_edge_does(given):
     assert mrr(informed, graph, triples[160:]) > 0.4 > 0.1 > mrr(blind, plain, triples[160:])
 
 
-def test_entities_of_an_unfit_type_are_no_rivals():
+def test_entities_of_an_unfit_type_are_no_negatives():
     head, tail = torch.randint(10, (2, 40))
     graph = MessageGraph(Triples(head, torch.zeros_like(head), tail + 10), 500, 1)
     types = TypeConstraint([10, 10, 480], graph.triples.with_reverse(1))
@@ -223,4 +220,6 @@ def test_a_step_on_a_large_graph_makes_no_tensor_as_long_as_its_entities():
 
 def test_it_needs_a_triple_to_predict():
     with pytest.raises(ValueError, match="at least one triple to predict"):
-        PathObjective(tight_model(), random_graph(), 8, 8, asked=torch.zeros(600, dtype=torch.bool))
+        PathObjective(
+            tight_model(), random_graph(), 8, 8, targets=torch.zeros(600, dtype=torch.bool)
+        )

@@ -56,8 +56,8 @@ class PathBinding(Binding):
         for some in zip(anchor.long().split(step), rel.long().split(step), strict=True):
             found = self.model.propagate(self.profiles, *some)
             # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
-            _, rivals = found.rivals(self._sample)
-            shift = (found.queries.log_rel - rivals.final.logsumexp(1)).unsqueeze(1)
+            _, negatives = found.negatives(self._sample)
+            shift = (found.queries.log_rel - negatives.final.logsumexp(1)).unsqueeze(1)
             parts.append(found.queries._replace(prior=found.queries.prior + shift))
             reached.append(Reached(found.last.reach.node, found.final + shift))
         queries = Queries(*map(torch.cat, zip(*parts, strict=True)))

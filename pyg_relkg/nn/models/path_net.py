@@ -68,7 +68,7 @@ class PathNet(LinkModel):
         num_states: Sequence[int] = (64, 192, 128),
         edge_budget: int = 8000,
         *,
-        max_neighbors: int = 64,
+        max_neighbors: int = 128,
         profile_channels: int = 64,
         query_rank: int | None = None,
         eval_factor: int = 1,

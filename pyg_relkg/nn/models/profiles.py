@@ -105,11 +105,11 @@ class Profiles:
     def _encode_all(self) -> ProfileTable:
         """Encodes one entity for all that look alike, and then each that has a hidden edge."""
         graph, (kinds, row) = self.graph, self.graph.lookalikes
-        count = graph.adjacency.row_ptr.diff()
-        tables = [self.encoder(graph, count, node) for node in kinds.split(CHUNK_SIZE)]
-        if len(graph.changed) > 0:
-            own = torch.arange(len(graph.changed), dtype=row.dtype, device=row.device)
-            row = row.index_put((graph.changed,), len(kinds) + own)
-            tables.append(self.encoder(graph, graph.adjacency.row_count, graph.changed))
-        profile, context = (torch.cat(parts) for parts in zip(*tables, strict=True))
-        return ProfileTable(profile, context, row)
+        count, changed = graph.adjacency.row_ptr.diff(), graph.changed
+        parts = [(count, node) for node in kinds.split(CHUNK_SIZE)]
+        if len(changed) > 0:
+            own = torch.arange(len(changed), dtype=row.dtype, device=row.device)
+            row = row.index_put((changed,), len(kinds) + own)
+            parts.append((graph.adjacency.row_count, changed))
+        profiles, contexts = zip(*(self.encoder(graph, *part) for part in parts), strict=True)
+        return ProfileTable(torch.cat(profiles), torch.cat(contexts), row)

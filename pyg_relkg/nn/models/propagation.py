@@ -14,7 +14,7 @@ from pyg_relkg.ops.hop import States
 from pyg_relkg.ops.walk import Reach, locate, row_buckets
 
 EXCLUDED = -1e4
-"""The score of what is no rival. It is finite, so that a query without rivals gives no NaN."""
+"""The score of what is left out. It is finite, so that a query without negatives gives no NaN."""
 
 
 class Queries(NamedTuple):
@@ -89,7 +89,7 @@ class Propagation:
         readout = self.last.readout.index_select(0, state.clamp(min=0).view(-1)).view_as(state)
         return Scores(running + readout.where(state >= 0, 0), running)
 
-    def rivals(self, sample: Sample) -> tuple[Tensor, Scores]:
+    def negatives(self, sample: Sample) -> tuple[Tensor, Scores]:
         """The terms of a softmax over all entities but the graph's answers, hidden or not.
 
         The entities with a state hold most of its mass, and ``sample`` stands in for the rest.

@@ -56,7 +56,8 @@ def train(
             ``ScoringHead`` or a ``LinkPredictor``, which may be named as
             ``"package.module:function"``. (default: chosen from the graph)
         out: The run folder. Without one, the run stays in memory.
-        config: A TOML file of settings, or ``"textbook"`` for the R-GCN paper's recipe.
+        config: A TOML file of settings, ``"long"`` for a longer run of the path model, or
+            ``"textbook"`` for the R-GCN paper's recipe.
         names: A table of id and label, to make answers readable.
         name_columns: Its entity and label columns, if their names do not tell.
         callback: Called with the epoch's record after each validation. If it returns ``True``,

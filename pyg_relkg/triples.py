@@ -161,6 +161,10 @@ class TypeConstraint:
         self, anchor: Tensor, rel: Tensor, candidates: Tensor | slice = slice(None)
     ) -> Tensor:
         """Returns which candidates fit each query, for all entities or for shared candidates."""
+        return self.allowed_types(anchor, rel)[:, self.node_type[candidates]]
+
+    def allowed_types(self, anchor: Tensor, rel: Tensor) -> Tensor:
+        """Returns which node types fit each query, as ``[queries, types]``."""
         types = anchor.new_zeros(anchor.numel(), self.counts.numel(), dtype=torch.bool)
         types[self._joins.answers(self.node_type[anchor], rel)] = True
-        return types[:, self.node_type[candidates]]
+        return types

@@ -83,8 +83,8 @@ class MixtureRecipe(Recipe):
                 model.paths, Settings({**paths, "minutes": left}), held_out, world
             )
 
-        def choose_weight() -> None:
-            weight = settings.get("mix_weight")
+        def choose_weight(has_paths: bool) -> None:
+            weight = settings.get("mix_weight") if has_paths else 1.0
             if weight is None and held_out is not None and len(held_out.rows("val")) > 0:
                 bindings = held_out.bind(model.paths), held_out.bind(model.embedding)
                 weight = best_weight(*bindings, held_out)

@@ -162,7 +162,13 @@ def survey_graph(graph: MessageGraph, val: Triples) -> Survey:
     size = SURVEY_PAIRS if len(val) > 0 else min(SURVEY_PAIRS, 1 + len(source) // 20)
     picked = torch.randint(len(source), (size,), generator=torch.Generator().manual_seed(0))
     pairs = source[picked.to(index.device)].with_reverse(graph.num_relations)
-    with index.hiding(index.edge_ids(pairs if len(val) == 0 else pairs[:0]).unique()):
+    hidden = pairs[:0]
+    if len(val) == 0:  # With their twins, as a drawn split would hold them out.
+        on_pair = torch.isin(
+            pair_groups(source, graph.num_nodes), pair_groups(pairs, graph.num_nodes)
+        )
+        hidden = source[on_pair].with_reverse(graph.num_relations)
+    with index.hiding(index.edge_ids(hidden).unique()):
         return _search(index, pairs)
 
 

@@ -72,15 +72,16 @@ class PathRecipe(Recipe):
             group = pair_groups(messages.triples, graph.num_nodes)
         else:
             group = groups_like_validation(graph).to(device)
+        targets = relation_ids(graph, settings, "target_relation")
         objective = PathObjective(
             model,
             messages,
             settings.batch_size,
             settings.epoch_size,
             group,
-            messages.triples.has_relation(relation_ids(graph, settings, "target_relation")),
-            graph.type_constraint(device),
+            types=graph.type_constraint(device),
             world=world,
+            favoured=messages.triples.has_relation(targets) if targets else None,
         )
         optimizer = PathOptimizer(model, settings.lr, settings.weight_decay)
         return Stage(model, objective, optimizer, settings.group(Schedule))

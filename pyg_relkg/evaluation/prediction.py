@@ -12,6 +12,9 @@ from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 Answers = tuple[Tensor, Tensor, Tensor]
 """For each answer: the position of its query, its id and its score. The best come first."""
 
+TRIPLES_AT_ONCE = 512
+"""A path model holds all that these queries reach."""
+
 
 @torch.no_grad()
 def top_tails(
@@ -86,7 +89,7 @@ def top_relations(
 
 @torch.no_grad()
 def score_triples(scorer: Scorer, triples: Triples) -> Tensor:
-    parts = (triples[rows] for rows in _batches(triples.head, 1 << 14))
+    parts = (triples[rows] for rows in _batches(triples.head, TRIPLES_AT_ONCE))
     scores = torch.cat([scorer(part.head, part.rel, part.tail[:, None])[:, 0] for part in parts])
     check_scores(scores)
     return scores

@@ -1,5 +1,6 @@
 """The function of ``update`` as a Numba kernel for the CPU: one pass over the states each way."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ from numpy import ndarray as Array
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from pyg_relkg.ops import update as definitions
 from pyg_relkg.ops.jit import inline, kernel, launch, sum_of_threads, zeros_by_thread
 from pyg_relkg.ops.simd import Matrix, Row, Rows, add_outer, channel_sum, maximum, product
 from pyg_relkg.ops.update import EPSILON
 
 BLOCK = 64
 """Threads take turns at this many states, since the new ones, which come last, cost less."""
+MAX_WIDTH = 64
+"""The products are unrolled, so the time to compile them grows with the square of the width."""
 
 
 def update(
@@ -26,7 +30,10 @@ def update(
     read: Tensor,
     index: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    return _Update.apply(index, h, aggregate, weight, norm, context, bias, read)
+    inputs = h, aggregate, weight, norm, context, bias, read
+    if h.size(1) > MAX_WIDTH:
+        return inspect.unwrap(definitions.update)(*inputs, index)
+    return _Update.apply(index, *inputs)
 
 
 class _Update(torch.autograd.Function):

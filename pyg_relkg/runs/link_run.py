@@ -86,7 +86,11 @@ class LinkRun(Run):
             A run in memory, which answers about the other graph's entities.
         """
         model, settings = self.recipe.for_other_graphs(self.model, self.settings)
+        if self.history and self.history[-1].get("part", settings.model) != settings.model:
+            raise ValueError(f"This run stopped before its {settings.model} part was trained")
         graph = aligned(open_graph(data, **options), self.graph)
+        if not graph.facts.has_relation(self._targets).any():
+            settings = Settings({**settings, "target_relation": ()})
         if missing := self.graph.features.keys() - graph.features.keys():
             raise ValueError(
                 f"Expected features for the node types {sorted(missing)}, as in training"

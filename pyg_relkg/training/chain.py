@@ -24,7 +24,7 @@ class TrainerChain:
     Args:
         model: The whole model.
         parts: Its parts, in the order of their training.
-        finish: Called once they are trained.
+        finish: Called at the end, with whether all parts were trained.
         world: The processes that share the training.
     """
 
@@ -32,7 +32,7 @@ class TrainerChain:
         self,
         model: torch.nn.Module,
         parts: Sequence[Part],
-        finish: Callable[[], None],
+        finish: Callable[[bool], None],
         world: World,
     ) -> None:
         self.model, self.parts, self.finish, self.world = model, parts, finish, world
@@ -52,7 +52,7 @@ class TrainerChain:
             self._fit_part(part, on_epoch, callback, progress)
             if self.history[-1]["stop"] == "callback":
                 break
-        self.finish()
+        self.finish(self.history[-1]["part"] == names[-1])
 
     def _fit_part(
         self,

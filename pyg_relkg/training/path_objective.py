@@ -19,6 +19,7 @@ from pyg_relkg.triples import TypeConstraint
 OTHER_ANSWERS, OTHER_SHARE = 8, 0.1
 """Besides a query's drawn answer, a tenth of its others are hidden and predicted, up to 8."""
 RUNNING_WEIGHT, RELATION_WEIGHT = 0.3, 0.1
+EDGES_PER_FAVOURED_QUERY = 64
 LAZY_FROM = 1 << 16
 """With more entities than this, a step computes only the profiles that it needs."""
 
@@ -30,6 +31,7 @@ class PathDraw(NamedTuple):
     rel: Tensor  # [queries]
     answer: Tensor  # [queries, answers]
     weight: Tensor  # [queries, answers], adds up to one in each row
+    is_typical: Tensor  # [queries], false for those that were favoured
     hidden: Tensor  # Edges of the objective's graph
     negatives: Sample
 
@@ -47,6 +49,7 @@ class PathObjective:
         types: Keeps negatives to fitting node types.
         negatives: How many entities stand in for those that get no state.
         world: The processes that share each batch.
+        favoured: ``[triples]``. Up to half of each batch is drawn from these.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class PathObjective:
         types: TypeConstraint | None = None,
         negatives: int = 1024,
         world: World = ALONE,
+        favoured: Tensor | None = None,
     ) -> None:
         self.model, self.graph, self.types, self.world = model, model.index(graph), types, world
         self.batch_size, self.epoch_size, self.negatives = batch_size, epoch_size, negatives
@@ -72,6 +76,8 @@ class PathObjective:
         self._targets = self._is_target.nonzero().view(-1).int()
         if len(self._targets) == 0:
             raise ValueError("Expected at least one triple to predict (got none)")
+
+        self._favoured = edge[:0, 0] if favoured is None else edge[:, favoured].flatten()
 
         group = edge[0] if group is None else group.unique(return_inverse=True)[1]
         edge_group = torch.zeros_like(self._is_target, dtype=torch.int32)
@@ -96,6 +102,11 @@ class PathObjective:
             return None
         graph, device = self.graph, self.graph.device
         edge = self._targets[torch.randint(len(self._targets), (batch,), device=device)].long()
+        # A batch hides its answers, which must leave most of the favoured triples in sight.
+        num_favoured = min(batch // 2, -(-len(self._favoured) // EDGES_PER_FAVOURED_QUERY))
+        if num_favoured > 0:
+            drawn = torch.randint(len(self._favoured), (num_favoured,), device=device)
+            edge[:num_favoured] = self._favoured[drawn]
         queries = graph.edges(edge)
 
         start, count = (part.unsqueeze(1) for part in graph.answer_ids(queries.head, queries.rel))
@@ -111,13 +122,15 @@ class PathObjective:
             rel=queries.rel,
             answer=graph.adjacency.target[answer].long(),
             weight=is_first / is_first.sum(1, keepdim=True),
+            is_typical=torch.arange(batch, device=device) >= num_favoured,
             hidden=self._groups.members(self._groups.of_triple[answer]),
             negatives=graph.sample(self.negatives),
         )
 
     def loss(self, draw: PathDraw) -> Tensor:
         """This rank's part of the mean loss of the draw's queries."""
-        anchor, rel, answer, weight = (part[self.world.share].contiguous() for part in draw[:4])
+        own = (part[self.world.share].contiguous() for part in draw[:5])
+        anchor, rel, answer, weight, is_typical = own
         with self.graph.hiding(draw.hidden):
             profiles = Profiles(self.model.profiles, self.graph, self.graph.num_nodes > LAZY_FROM)
             found = self.model.propagate(profiles, anchor, rel)
@@ -125,14 +138,12 @@ class PathObjective:
             score, running = found.scores(answer)
         if self.types is not None:
             # The running scores keep all negatives, so the model learns the types for itself too.
-            allowed = self.types.allowed(anchor, rel, self.types.starts)
+            allowed = self.types.allowed_types(anchor, rel)
             negatives = negatives.where(allowed.gather(1, self.types.node_type[node]), EXCLUDED)
-        misses = _cross_entropy(score, negatives) + RUNNING_WEIGHT * _cross_entropy(
-            running, running_negatives
-        )
-        return ((weight * misses).sum() - RELATION_WEIGHT * found.queries.log_rel.sum()) / len(
-            draw.anchor
-        )
+        misses = _cross_entropy(score, negatives)
+        misses = misses + RUNNING_WEIGHT * _cross_entropy(running, running_negatives)
+        log_rel = (found.queries.log_rel * is_typical).sum()
+        return ((weight * misses).sum() - RELATION_WEIGHT * log_rel) / len(draw.anchor)
 
 
 def _cross_entropy(answers: Tensor, negatives: Tensor) -> Tensor:

@@ -185,7 +185,7 @@ class Trainer:
     def _ask(self, callback: Callback | None, record: Record) -> None:
         """Only the first rank asks, so that all stop together."""
         if callback is not None and self.world.broadcast(lambda: bool(callback(deepcopy(record)))):
-            record.setdefault("stop", "callback")
+            record["stop"] = "callback"
 
     def _judge(self, record: Record) -> None:
         """Validates the weights that would be kept, and keeps them if they are the best."""

@@ -11,7 +11,7 @@ import torch
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.path_graph import PathGraph
-from pyg_relkg.ops import counts, hop, jit, update, walk
+from pyg_relkg.ops import counts, hop, jit, update, update_kernel, walk
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.triples import Triples
 
@@ -129,6 +129,12 @@ def test_the_update_is_as_defined(threads):
     lengths = 130, 200, 2 * WIDTH, 2, 9, 9, 9
     weights = [torch.randn(length, WIDTH) for length in lengths]
     assert_as_defined(update.update, weights, [torch.randint(9, (3, 200))])
+
+
+def test_a_wide_update_compiles_nothing(monkeypatch):
+    monkeypatch.setattr(update_kernel, "launch", None)
+    weights = [torch.randn(length, 80) for length in (13, 20, 160, 2, 9, 9, 9)]
+    assert_as_defined(update.update, weights, [torch.randint(9, (3, 20))])
 
 
 def test_of_equal_entities_the_first_reached_get_states(graph):

@@ -97,9 +97,28 @@ def test_resumes_exactly_after_any_epoch(model, epochs, tmp_path, monkeypatch):
         assert_same_run(relkg.train(SMALL, out=out, resume=True), expected)
 
 
-def test_a_callback_stops_the_whole_run():
-    run = relkg.train(SMALL, callback=lambda record: record["part"] == "complex", **MIXED)
-    assert [record["stop"] for record in run.history] == ["callback"]
+@pytest.mark.parametrize("epoch", [1, 2])
+def test_a_callback_stops_the_whole_run(epoch):
+    run = relkg.train(SMALL, callback=lambda r: r["epoch"] == epoch, mix_weight=0.4, **MIXED)
+    assert len(run.history) == epoch and run.metrics["parts"]["complex"]["weight"] == 1
+    with pytest.raises(ValueError, match="before its paths part was trained"):
+        run.on(SMALL)
+
+
+def test_a_fact_of_the_graph_is_certain(mixed):
+    run = mixed.on(chains("y", 60))
+    facts, scorer = run.graph.train[::7], run.scorer()
+    scores = scorer(facts.head, facts.rel)
+    assert (scores[range(len(facts)), facts.tail] == 0).all() and (scores != 0).sum() > 1000
+
+
+def test_a_target_relation_is_favoured_and_the_others_still_train():
+    rows = random_facts(0, 120, [3000, 160])
+    run = relkg.train(rows, "paths", target_relation="r1", **SHORT | {"epochs": 1, "epoch_size": 1})
+    draw = run.trainer().objective.draw(64)
+    assert (draw.rel[~draw.is_typical] % 2).tolist() == [1] * 4  # One for each 32 of 128 triples.
+    assert (draw.rel % 2 == 0).sum() > 45
+    assert run.on(rows[:500]).samples()["relation"].unique().tolist() == ["r0"]
 
 
 def test_the_parts_share_the_minutes():
@@ -163,8 +182,13 @@ def test_features_choose_the_default_and_must_come_along():
     data = HeteroData()
     data["a"].x = torch.randn(30, 3)
     data["a", "r", "a"].edge_index = torch.randint(30, (2, 200))
+    data["empty"].num_nodes = 0
     run = relkg.train(data, **MIXED)
     assert run.settings.model == "paths+rgcn-complex" and run.model.paths.feature_channels == {0: 3}
+    shifted = data.clone()
+    shifted["a"].x += 5
+    scores = [run.on(each).predict("0", "r")["score"] for each in (data, shifted)]
+    assert (scores[0] - scores[1]).abs().max() > 1e-3
     del data["a"].x
     data["a"].num_nodes = 30
     with pytest.raises(ValueError, match="Expected features"):

@@ -2,6 +2,12 @@ import torch
 from torch import Tensor
 
 
+def mean_and_spread(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Of each column. A constant one has an infinite spread, and so standardises to 0."""
+    spread = x.std(0, correction=0)
+    return x.mean(0), spread.where(spread > 1e-6 * x.abs().amax(0), torch.inf)
+
+
 class NodeFeatures(torch.nn.Module):
     """Adds projected features to the rows of a table from ``start`` on."""
 
@@ -10,8 +16,8 @@ class NodeFeatures(torch.nn.Module):
     def __init__(self, x: Tensor, start: int, channels: int) -> None:
         super().__init__()
         x = x.float()
-        spread = x.std(0, correction=0)
-        x = (x - x.mean(0)) / spread.where(spread > 1e-6 * x.abs().amax(0), torch.inf)
+        mean, spread = mean_and_spread(x)
+        x = (x - mean) / spread
         self.register_buffer("x", x / x.size(1) ** 0.5, persistent=False)
         self.start = start
         self.weight = torch.nn.Parameter(torch.randn(x.size(1), channels) * 0.1)

@@ -15,7 +15,7 @@ class Mixture(LinkModel):
     Args:
         paths: A model without entity vectors, such as :class:`PathNet`.
         embedding: A model with entity vectors, which are the mixture's too.
-        weight: The share of ``embedding``. At 0 or 1 the other part is not computed.
+        weight: The share of ``embedding``. At 0 or 1 the other part scores no query.
     """
 
     weight: Tensor

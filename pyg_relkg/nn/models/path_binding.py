@@ -1,16 +1,17 @@
 """A path model on one graph, and the scores of any candidates for a batch of queries."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.models.base import Binding
+from pyg_relkg.nn.models.base import Binding, Scores
 from pyg_relkg.nn.models.path_graph import PathGraph
 from pyg_relkg.nn.models.profiles import CHUNK_SIZE, Profiles
 from pyg_relkg.nn.models.propagation import Queries
 from pyg_relkg.ops.basic import check_range, expand_ranges
+from pyg_relkg.triples import Triples
 
 if TYPE_CHECKING:
     from pyg_relkg.nn.models.path_net import PathNet
@@ -35,13 +36,14 @@ class PathBinding(Binding):
         self.profiles = Profiles(model.profiles, graph)
         self._sample = graph.sample(SAMPLE_SIZE, torch.Generator().manual_seed(0))
 
-    def prepare(self, anchor: Tensor, rel: Tensor) -> "PathScores":
+    def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         """Propagates once for ``[queries]`` tail queries, a bounded number at a time.
 
         Relation ``r + num_relations`` is ``r`` reversed.
 
         Returns:
-            A function that scores candidates: see :class:`PathScores`.
+            A function that scores candidates: see :class:`PathScores`. In evaluation mode, a fact
+            of the graph scores 0, the logarithm of certainty.
         """
         if anchor.dim() != 1 or anchor.shape != rel.shape or len(anchor) == 0:
             raise ValueError(
@@ -61,7 +63,39 @@ class PathBinding(Binding):
             parts.append(found.queries._replace(prior=found.queries.prior + shift))
             reached.append(Reached(found.last.reach.node, found.final + shift))
         queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
-        return PathScores(self.profiles, queries, reached)
+        scores = PathScores(self.profiles, queries, reached)
+        return scores if self.model.training else _with_certain_facts(scores, self.graph)
+
+
+def _with_certain_facts(scores: "PathScores", graph: PathGraph) -> Scores:
+    """Training never scores an edge that it can see, so the model's own score would be noise."""
+    anchor, rel = scores.queries.anchor, scores.queries.rel
+
+    @cache
+    def facts_by_answer() -> tuple[Tensor, Tensor]:
+        query, edge = expand_ranges(*graph.answer_ids(anchor, rel))
+        is_visible = ~graph.adjacency.hidden[edge]
+        answer, order = graph.adjacency.target[edge[is_visible]].long().sort()
+        return query[is_visible][order], answer
+
+    def places(candidates: Tensor | None) -> tuple[Tensor, Tensor]:
+        if candidates is None:
+            return facts_by_answer()
+        if candidates.dim() == 1:
+            query, answer = facts_by_answer()
+            start, end = (torch.searchsorted(answer, candidates.long() + i) for i in (0, 1))
+            column, fact = expand_ranges(start, end - start)
+            return query[fact], column
+        query, column = graph.is_answer(anchor, rel, candidates.long()).nonzero().unbind(1)
+        edges = Triples(anchor[query], rel[query], candidates[query, column].long())
+        is_visible = ~graph.adjacency.hidden[graph.edge_ids(edges)]
+        return query[is_visible], column[is_visible]
+
+    def with_facts(candidates: Tensor | None = None) -> Tensor:
+        found = scores(candidates)
+        return found.index_put_(places(candidates), found.new_zeros(()))
+
+    return with_facts
 
 
 class PathScores:

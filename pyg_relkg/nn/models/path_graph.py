@@ -27,18 +27,16 @@ class Sample(NamedTuple):
 
 
 class NodeFeatures:
-    """The features of one node type, whose ids begin at ``start``. Columns are standardised."""
+    """The features of one node type, whose ids begin at ``start``."""
 
     def __init__(self, x: Tensor, start: int, node_type: int) -> None:
         self.x, self.start, self.node_type = x.detach().float(), start, node_type
-        spread, self._mean = torch.std_mean(self.x, 0, correction=0)
-        self._spread = spread.where(spread > 1e-6 * self.x.abs().amax(0), torch.inf)
 
     def covers(self, node: Tensor) -> Tensor:
         return (node >= self.start) & (node < self.start + len(self.x))
 
     def rows(self, node: Tensor) -> Tensor:
-        return (self.x[node - self.start] - self._mean) / self._spread
+        return self.x[node - self.start]
 
 
 class PathGraph:

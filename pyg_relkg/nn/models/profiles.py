@@ -1,17 +1,20 @@
 """What an entity is like, whatever the query."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Embedding, LayerNorm, Linear, ModuleDict, Parameter
 
-from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.features import mean_and_spread
+from pyg_relkg.nn.models.path_graph import NodeFeatures, PathGraph
 from pyg_relkg.ops.counts import embed_counts
 from pyg_relkg.ops.walk import Reach
 
+MAX_SPREAD = 1e30
+"""Stands for infinity, which an average of the weights could not take."""
 CHUNK_SIZE = 1 << 16
 """How many entities are worked on at a time."""
 
@@ -22,6 +25,24 @@ class ProfileTable(NamedTuple):
     profile: Tensor  # [rows, channels], to match with a query
     context: Tensor  # [rows, width of a state], to add to a state
     row: Tensor
+
+
+class FeatureProjection(Linear):
+    """Standardises features as in the first graph that it saw, so they mean the same later."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, bias=False)
+        self.register_buffer("mean", torch.zeros(in_channels))
+        self.register_buffer("spread", torch.zeros(in_channels))  # 0 until a graph is seen.
+
+    def project(self, features: NodeFeatures, node: Tensor) -> Tensor:
+        if not self.spread.any():
+            mean, spread = mean_and_spread(features.x)
+            self.mean[:], self.spread[:] = mean, spread.clamp(max=MAX_SPREAD)
+        return self((features.rows(node) - self.mean) / self.spread)
 
 
 class ProfileEncoder(torch.nn.Module):
@@ -39,7 +60,10 @@ class ProfileEncoder(torch.nn.Module):
         self.counts = Parameter(torch.empty(2 * num_relations, 2, channels))
         self.type_emb = Embedding(num_node_types, channels)
         self.feature_lins = ModuleDict(
-            {str(kind): Linear(size, channels, False) for kind, size in feature_channels.items()}
+            {
+                str(kind): FeatureProjection(size, channels)
+                for kind, size in feature_channels.items()
+            }
         )
         self.degree = Parameter(torch.empty(channels))
         self.norm = LayerNorm(channels)
@@ -61,8 +85,8 @@ class ProfileEncoder(torch.nn.Module):
             x = x + self.type_emb(graph.node_type[node])
         for features in graph.features:
             inside = features.covers(node).nonzero().view(-1)
-            lin = self.feature_lins[str(features.node_type)]
-            x = x.index_add(0, inside, lin(features.rows(node[inside]).to(x.dtype)))
+            lin: Any = self.feature_lins[str(features.node_type)]
+            x = x.index_add(0, inside, lin.project(features, node[inside]))
         x = self.lin(self.norm(x)).addr_(degree.log1p(), self.degree).relu_()
         return x, self.context_lin(x)
 

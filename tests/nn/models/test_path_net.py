@@ -100,6 +100,20 @@ def test_scores_are_log_probabilities_of_missing_facts():
     assert scores.exp().sum().item() == pytest.approx(1, abs=1e-4)
 
 
+def test_evaluation_is_certain_of_the_facts_that_it_sees():
+    graph, model = random_graph(nodes=30, size=200), tight_model().eval()
+    facts, binding = graph.triples.with_reverse(RELATIONS), model.bind(graph)
+    hidden = graph.triples[:50].with_reverse(RELATIONS)
+    visible = facts[~facts.isin(hidden, 30)]
+    is_fact = torch.zeros(30, 2 * RELATIONS, 30, dtype=torch.bool)
+    is_fact[visible.head, visible.rel, visible.tail] = True
+
+    with binding.graph.hiding(binding.graph.edge_ids(hidden).unique()):
+        score, everyone = binding.prepare(facts.head, facts.rel), torch.arange(30)
+        for candidates in None, everyone, everyone.expand(len(facts), -1):
+            assert torch.equal(score(candidates) == 0, is_fact[facts.head, facts.rel])
+
+
 def test_a_sample_stands_for_all_entities():
     graph = random_graph(nodes=5000, size=5000)
     graph.triples.head[:2000] %= 20

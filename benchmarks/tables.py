@@ -40,7 +40,7 @@ def share(value):
 
 def runs(data, model):
     """A preset's results, for each seed."""
-    return [r for key, r in saved("accuracy").items() if re.fullmatch(rf"{data} {model} \d+", key)]
+    return [r for key, r in saved("accuracy").items() if re.fullmatch(rf"{data} {re.escape(model)} \d+", key)]
 
 
 def mean(rows, *keys):
@@ -185,7 +185,9 @@ def scale():
         ]
         for key, r in sorted(saved("scale").items())
     ]
-    header = "Model;Entities and triples;Loading, s;Step, ms;Triples a second;Encoding, s"
+    header = (
+        "Model;Entities and triples;Loading, s;Step, ms;Triples or queries a second;Encoding, s"
+    )
     return table(f"{header};Ranking, s;Peak GB", rows)
 
 

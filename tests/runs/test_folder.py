@@ -59,6 +59,14 @@ def test_every_format_still_opens(version):
     assert run.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)
 
 
+def test_a_saved_mixture_still_scores_as_it_did():
+    run = relkg.load(FIXTURES / "format-3-mixture")
+    expected = json.loads((FIXTURES / "format-3-mixture-scores.json").read_text())
+    test = run.graph.test
+    scores = run.scorer()(test.head, test.rel, test.tail[:, None])
+    assert scores.flatten().tolist() == pytest.approx(expected, abs=1e-3)
+
+
 def test_nothing_is_overwritten_unasked(tmp_path):
     relkg.train(SMALL, "complex", tmp_path, **OPTIONS)
     (tmp_path / "notes.txt").write_text("mine")

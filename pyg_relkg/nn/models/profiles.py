@@ -135,5 +135,13 @@ class Profiles:
             own = torch.arange(len(changed), dtype=row.dtype, device=row.device)
             row = row.index_put((changed,), len(kinds) + own)
             parts.append((graph.adjacency.row_count, changed))
-        profiles, contexts = zip(*(self.encoder(graph, *part) for part in parts), strict=True)
-        return ProfileTable(torch.cat(profiles), torch.cat(contexts), row)
+
+        # Filled in place, since joining the parts would hold a large graph's table twice.
+        lin, size, start = self.encoder.context_lin, len(kinds) + len(changed), 0
+        profile = lin.weight.new_empty(size, lin.in_features)
+        context = lin.weight.new_empty(size, lin.out_features)
+        for counts, node in parts:
+            rows = slice(start, start + len(node))
+            profile[rows], context[rows] = self.encoder(graph, counts, node)
+            start = rows.stop
+        return ProfileTable(profile, context, row)

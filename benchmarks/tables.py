@@ -40,7 +40,11 @@ def share(value):
 
 def runs(data, model):
     """A preset's results, for each seed."""
-    return [r for key, r in saved("accuracy").items() if re.fullmatch(rf"{data} {re.escape(model)} \d+", key)]
+    return [
+        r
+        for key, r in saved("accuracy").items()
+        if re.fullmatch(rf"{data} {re.escape(model)} \d+", key)
+    ]
 
 
 def mean(rows, *keys):

@@ -46,6 +46,8 @@ class HeldOut:
         """Returns a function that validates the model's present weights, if there is a split."""
         if len(rows := self.validation_sample(most)) == 0:
             return None
+        if "val" not in self.graph.negatives:
+            self.graph.known_on(self.device)  # Sorted now, before a binding takes memory too.
         return lambda: metrics(self.rank(self.bind(model), "val", rows=rows))
 
     def rows(self, split: str) -> Tensor:

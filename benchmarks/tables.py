@@ -304,6 +304,7 @@ def plot():
             )
         axes.set(title=name, xlabel="seconds on two cores", xscale="log")
         axes.set_xticks([10, 30, 100, 300, 900], [10, 30, 100, 300, 900])
+        axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     for name, line in ("pykeen", "--"), ("pyg", ":"):
         if run := saved("peers").get(name):

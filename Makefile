@@ -14,7 +14,7 @@ test: docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

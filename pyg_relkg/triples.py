@@ -86,6 +86,10 @@ class Triples:
             check_key_size(num_nodes, int(self.rel.max()) + 1)
         return (self.rel.long() * num_nodes + self.head) * num_nodes + self.tail
 
+    def pair_keys(self, num_nodes: int) -> Tensor:
+        """Returns one integer for all triples between two entities, whichever way they point."""
+        return self.head.minimum(self.tail) * num_nodes + self.head.maximum(self.tail)
+
     def unique(self, num_nodes: int) -> "Triples":
         """Returns each triple once, sorted."""
         keys = sorted_distinct(self.keys(num_nodes))

@@ -5,7 +5,6 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.path_graph import PathGraph
@@ -60,7 +59,7 @@ class PathSettings:
     average: float
     weight_decay: float
     hide_pairs: bool
-    """Whether all triples between a query's entity and its answer hide: see :func:`pair_groups`."""
+    """Whether all triples between a query's entity and its answer hide."""
     val_triples: int
     """How many triples to rank after each epoch."""
     decay: float = 0.5
@@ -125,11 +124,6 @@ def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> Pa
     )
 
 
-def pair_groups(triples: Triples, num_nodes: int) -> Tensor:
-    """The same number for all triples between two entities, whichever way they point."""
-    return triples.head.minimum(triples.tail) * num_nodes + triples.head.maximum(triples.tail)
-
-
 def should_hide_pairs(graph: MessageGraph, val: Triples) -> bool:
     """Whether held-out pairs are all but never linked in training, though training's often are.
 
@@ -137,10 +131,10 @@ def should_hide_pairs(graph: MessageGraph, val: Triples) -> bool:
     """
     if len(val) == 0 or len(graph.triples) == 0:
         return False
-    pairs = sorted_values(pair_groups(graph.triples, graph.num_nodes))
+    pairs = sorted_values(graph.triples.pair_keys(graph.num_nodes))
     count = pairs.unique_consecutive(return_counts=True)[1]
     expected = len(val) * int(count[count > 1].sum()) / len(pairs)
-    held_out = pair_groups(val, graph.num_nodes)
+    held_out = val.pair_keys(graph.num_nodes)
     linked = pairs[torch.searchsorted(pairs, held_out).clamp(max=len(pairs) - 1)] == held_out
     return expected >= 10 and int(linked.sum()) < expected / 10
 
@@ -164,9 +158,7 @@ def survey_graph(graph: MessageGraph, val: Triples) -> Survey:
     pairs = source[picked.to(index.device)].with_reverse(graph.num_relations)
     hidden = pairs[:0]
     if len(val) == 0:  # With their twins, as a drawn split would hold them out.
-        on_pair = torch.isin(
-            pair_groups(source, graph.num_nodes), pair_groups(pairs, graph.num_nodes)
-        )
+        on_pair = torch.isin(source.pair_keys(graph.num_nodes), pairs.pair_keys(graph.num_nodes))
         hidden = source[on_pair].with_reverse(graph.num_relations)
     with index.hiding(index.edge_ids(hidden).unique()):
         return _search(index, pairs)

@@ -9,7 +9,7 @@ from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
 from pyg_relkg.config.models import PATHS
-from pyg_relkg.config.path_defaults import choose_settings, pair_groups
+from pyg_relkg.config.path_defaults import choose_settings
 from pyg_relkg.config.recipe import Need, Recipe, weights_need
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.preparation import relation_ids
@@ -69,7 +69,7 @@ class PathRecipe(Recipe):
         graph, device = self.graph, next(model.parameters()).device
         messages = graph.messages_on(device)
         if settings.hide_pairs:
-            group = pair_groups(messages.triples, graph.num_nodes)
+            group = messages.triples.pair_keys(graph.num_nodes)
         else:
             group = groups_like_validation(graph).to(device)
         targets = relation_ids(graph, settings, "target_relation")

@@ -31,7 +31,7 @@ class SharedPairs:
 
     def __init__(self, triples: Triples, num_nodes: int) -> None:
         head, tail = triples.head.numpy(), triples.tail.numpy()
-        keys = np.minimum(head, tail) * num_nodes + np.maximum(head, tail)
+        keys = triples.pair_keys(num_nodes).numpy()
         # Most pairs have one triple. Sorting bare keys is the quickest way to be rid of them.
         ordered = np.sort(keys)
         repeated = ordered[1:][ordered[1:] == ordered[:-1]]

@@ -5,7 +5,6 @@ import torch
 
 from pyg_relkg.config.path_defaults import (
     choose_settings,
-    pair_groups,
     should_hide_pairs,
     survey_graph,
 )
@@ -37,7 +36,7 @@ def test_without_validation_hidden_training_triples_are_surveyed():
 def test_pairs_hide_only_if_the_split_keeps_them_apart():
     graph = random_graph(nodes=100, size=3300)
     graph, val = replace(graph, triples=graph.triples[:3000]), graph.triples[3000:]
-    apart = val[~torch.isin(pair_groups(val, 100), pair_groups(graph.triples, 100))]
+    apart = val[~torch.isin(val.pair_keys(100), graph.triples.pair_keys(100))]
     assert not should_hide_pairs(graph, val)
     assert should_hide_pairs(graph, apart)
     assert not should_hide_pairs(graph, apart[:3])  # Too few to tell.

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     log_weight: Tensor  # [C], of how many entities each stands for
 
 
-class NodeFeatures:
+class TypeFeatures:
     """The features of one node type, whose ids begin at ``start``."""
 
     def __init__(self, x: Tensor, start: int, node_type: int) -> None:
@@ -53,7 +53,7 @@ class PathGraph:
         self.num_nodes, self.num_relations = graph.num_nodes, graph.num_relations
         self.node_type, self.device = graph.node_type, graph.triples.head.device
         self.features = [
-            NodeFeatures(x, start, 0 if graph.node_type is None else int(graph.node_type[start]))
+            TypeFeatures(x, start, 0 if graph.node_type is None else int(graph.node_type[start]))
             for start, x in graph.features.items()
         ]
 

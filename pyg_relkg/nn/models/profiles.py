@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Embedding, LayerNorm, Linear, ModuleDict, Parameter
 
 from pyg_relkg.nn.models.features import mean_and_spread
-from pyg_relkg.nn.models.path_graph import NodeFeatures, PathGraph
+from pyg_relkg.nn.models.path_graph import PathGraph, TypeFeatures
 from pyg_relkg.ops.counts import embed_counts
 from pyg_relkg.ops.walk import Reach
 
@@ -38,7 +38,7 @@ class FeatureProjection(Linear):
         self.register_buffer("mean", torch.zeros(in_channels))
         self.register_buffer("spread", torch.zeros(in_channels))  # 0 until a graph is seen.
 
-    def project(self, features: NodeFeatures, node: Tensor) -> Tensor:
+    def project(self, features: TypeFeatures, node: Tensor) -> Tensor:
         if not self.spread.any():
             mean, spread = mean_and_spread(features.x)
             self.mean[:], self.spread[:] = mean, spread.clamp(max=MAX_SPREAD)

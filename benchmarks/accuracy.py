@@ -20,12 +20,13 @@ from scale import timed
 from pyg_relkg.cli import main
 from pyg_relkg.config.models import HEADS
 from pyg_relkg.evaluation.held_out import HeldOut
+from pyg_relkg.training.trainer import Trainer
 
 
 def train(data, model, seed, options, out):
     source = data if data in ("fb15k-237", "wn18rr", "family") else str(data_folder(data))
     start, resumed = time.perf_counter(), out.exists()
-    ranking = timed(HeldOut, "rank")
+    ranking, validating = timed(HeldOut, "rank"), timed(Trainer, "_judge")
     chosen = "--model", model, "--seed", str(seed), *options
     if main(["train", source, *chosen, "--out", str(out), "--resume"]):
         raise SystemExit(1)
@@ -37,6 +38,7 @@ def train(data, model, seed, options, out):
         "val": {key: metrics["val"][key] for key in ("mrr", "hits@10")},
         "seconds": log[-1]["seconds"] if resumed else seconds,
         "test_seconds": ranking[-1],
+        "validation_share": None if resumed else sum(validating) / log[-1]["seconds"],
         "parts": metrics.get("parts", {}),
         "gb": peak,
         "parameters": sum(w.numel() for w in load_file(out / "model.safetensors").values()),

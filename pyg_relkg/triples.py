@@ -124,6 +124,11 @@ class TripleIndex:
             return torch.zeros_like(keys, dtype=torch.bool)
         return self.keys[torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)] == keys
 
+    def are_answers(self, anchor: Tensor, rel: Tensor, node: Tensor) -> Tensor:
+        """Returns whether the set links each query to each of its ``[queries, C]`` entities."""
+        head, rel = (ids.repeat_interleave(node.size(1)) for ids in (anchor, rel))
+        return self.contains(Triples(head, rel, node.flatten())).view_as(node)
+
     def first_key(self, anchor: Tensor, rel: Tensor) -> Tensor:
         """Returns the key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""
         return (rel.long() * self.num_nodes + anchor) * self.num_nodes

@@ -12,8 +12,9 @@ from pyg_relkg.config.paths import PathRecipe
 from pyg_relkg.config.recipe import Need, Recipe
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.mixing import best_weight
+from pyg_relkg.evaluation.mixing import choose_mix
 from pyg_relkg.nn import LinkModel, Mixture
+from pyg_relkg.nn.models.mix_gate import MixGate
 from pyg_relkg.training.chain import Part, TrainerChain
 from pyg_relkg.training.trainer import Trainer
 
@@ -32,7 +33,6 @@ class MixtureRecipe(Recipe):
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         super().__init__(name, graph)
         self.paths, self.embedding = PathRecipe(graph), EmbeddingRecipe(MIXTURES[name], graph)
-        self.part_names = PATHS, self.embedding.name
 
     def reads(self) -> set[str]:
         return self.embedding.reads() | {*settings_of(groups.Paths, groups.Mixing), "weight_decay"}
@@ -65,7 +65,7 @@ class MixtureRecipe(Recipe):
         paths, embedding = self._parts(settings)
         # The embedding is drawn first, so that it starts and trains exactly as it does alone.
         first = self.embedding.build(embedding)
-        return Mixture(self.paths.build(paths), first, weight=1.0)
+        return Mixture(self.paths.build(paths), first, 1.0, MixGate(self.graph.num_relations))
 
     def trainer(
         self, model: Mixture, settings: Settings, held_out: HeldOut | None, world: World
@@ -86,15 +86,18 @@ class MixtureRecipe(Recipe):
         def choose_weight(has_paths: bool) -> None:
             weight = settings.get("mix_weight") if has_paths else 1.0
             if weight is None and held_out is not None and len(held_out.rows("val")) > 0:
-                bindings = held_out.bind(model.paths), held_out.bind(model.embedding)
-                weight = best_weight(*bindings, held_out)
-            model.weight.fill_(EVEN if weight is None else weight)
+                choose_mix(model, held_out)
+            else:
+                model.weight.fill_(EVEN if weight is None else weight)
 
         parts = [
             Part(self.embedding.name, "embedding", embedding_trainer),
             Part(PATHS, "paths", path_trainer),
         ]
         return TrainerChain(model, parts, choose_weight, world)
+
+    def part_weights(self, model: Mixture) -> dict[str, float]:
+        return {PATHS: round(1 - model.share, 6), self.embedding.name: model.share}
 
     def summary(self, settings: Settings) -> str:
         paths, embedding = self._parts(settings)

@@ -37,9 +37,6 @@ class Need(NamedTuple):
 class Recipe(ABC):
     """Chooses a model's settings for one graph, and builds the model and its training from them."""
 
-    part_names: tuple[str, ...] = ()
-    """For a mixture, the names of the parts of its binding."""
-
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         self.name, self.graph = name, graph
         self.sizes = Sizes(graph.num_nodes, graph.num_relations, len(graph.train))
@@ -75,6 +72,10 @@ class Recipe(ABC):
         most = settings.get("val_triples")
         validate = None if held_out is None else held_out.validator(model, most)
         return Trainer(self.stage(model, settings, world), settings.seed, validate, world=world)
+
+    def part_weights(self, model: Any) -> dict[str, float]:
+        """Returns the name and the share of each part, if ``model`` is a mixture."""
+        return {}
 
     def for_other_graphs(self, model: Any, settings: Settings) -> tuple[LinkModel, Settings]:
         """Returns the part of ``model`` that knows no entity, with its settings."""

@@ -128,6 +128,11 @@ class KnowledgeGraph:
         return self.message_graph(self.mirrored(self.train).to(device))
 
     @_once_for_each_device
+    def seen_on(self, device: torch.device) -> TripleIndex:
+        """Returns the training facts in both directions."""
+        return TripleIndex(self.messages_on(device).triples, self.num_nodes, self.num_relations)
+
+    @_once_for_each_device
     def known_on(self, device: torch.device) -> TripleIndex:
         """Returns the facts of all splits in both directions, to filter ranks and answers."""
         return TripleIndex(self.mirrored(self.facts).to(device), self.num_nodes, self.num_relations)

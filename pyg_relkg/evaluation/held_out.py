@@ -57,8 +57,8 @@ class HeldOut:
     def validation_sample(self, most: int | None = None) -> Tensor:
         """The rows that every validation during training ranks: fewer as entities grow."""
         candidates = 1 if self.graph.negatives else self.graph.num_nodes
-        size = min(MAX_VALIDATION, max(MIN_VALIDATION, VALIDATION_SCORES // candidates))
-        rows, size = self.rows("val"), min(size, most or size)
+        size = min(most or MAX_VALIDATION, max(MIN_VALIDATION, VALIDATION_SCORES // candidates))
+        rows = self.rows("val")
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:size]]
 
     def rank(

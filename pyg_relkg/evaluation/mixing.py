@@ -1,20 +1,45 @@
 """Chooses how to mix two models, on validation triples."""
 
-import numpy as np
+from typing import NamedTuple
 
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_relkg.evaluation.fitting import minimize
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.scoring import Blends
-from pyg_relkg.nn import Binding
+from pyg_relkg.evaluation.prediction import Limits, top_tails
+from pyg_relkg.evaluation.scoring import Blends, as_tail_queries
+from pyg_relkg.nn import Mixture
+from pyg_relkg.nn.models.mix_gate import NUM_TERMS, MixGate, describe_anchors, describe_candidates
+from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.propagation import EXCLUDED
+from pyg_relkg.triples import TripleIndex, Triples
 
 WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-MAX_TRIPLES = 4000
+WEIGHT_TRIPLES, CHECK_TRIPLES = 4000, 2000
+MIN_GATE_TRIPLES, MAX_GATE_TRIPLES = 1000, 20_000
+CANDIDATES, RIDGE = 64, 4.0
 
 
-def best_weight(first: Binding, second: Binding, held_out: HeldOut) -> float:
-    """Returns the share of ``second`` that ranks best. It is 0 or 1 if no mix beats both."""
-    blends = Blends([first, second], [(1 - weight, weight) for weight in WEIGHTS])
-    ranks = held_out.rank(blends, "val", rows=held_out.validation_sample(MAX_TRIPLES))
-    return best_of([float((1 / ranks[column]).mean()) for column in blends.columns])
+def choose_mix(model: Mixture, held_out: HeldOut) -> None:
+    """Sets the weight, and then the gate if that ranks better on triples it was not fitted on."""
+    rows = held_out.validation_sample(WEIGHT_TRIPLES)
+    model.weight.fill_(best_of(_mrr(model, held_out, rows, [(0, 1 - w, w) for w in WEIGHTS])))
+    rows, gate, weight = held_out.validation_sample(MAX_GATE_TRIPLES), model.gate, model.share
+    # Official negatives are there because ranking all entities costs too much.
+    if gate is None or weight in (0, 1) or len(rows) < MIN_GATE_TRIPLES or held_out.graph.negatives:
+        return
+    checked = min(CHECK_TRIPLES, len(rows) // 4)
+    contests, is_checked = _contests(model, held_out, rows, checked)
+    _fit_gate(gate, contests._replace(is_answer=contests.is_answer & ~is_checked), held_out)
+    gated, plain = _mrr(model, held_out, rows[:checked], [(1, 0, 0), (0, 1 - weight, weight)])
+    if gated > plain:
+        _fit_gate(gate, contests, held_out)
+    else:
+        gate.by_relation.zero_()
+        gate.by_anchor.zero_()
 
 
 def best_of(mrr: list[float]) -> float:
@@ -23,3 +48,83 @@ def best_of(mrr: list[float]) -> float:
     mixed = 1 + int(np.convolve(mrr, [1, 2, 1], "valid").argmax())
     alone = 0 if mrr[0] >= mrr[-1] else -1
     return WEIGHTS[mixed if mrr[mixed] > mrr[alone] else alone]
+
+
+def _mrr(model: Mixture, held_out: HeldOut, rows: Tensor, weights: list[tuple]) -> list[float]:
+    blends = Blends(held_out.bind(model), weights)
+    ranks = held_out.rank(blends, "val", rows=rows)
+    return [float((1 / ranks[column]).mean()) for column in blends.columns]
+
+
+class Contests(NamedTuple):
+    """Validation queries, each with its best candidates that are not training facts."""
+
+    rel: Tensor  # [queries]
+    anchor: Tensor  # [queries, 3], as the gate sees it
+    score: Tensor  # [queries, candidates], without the gate
+    terms: Tensor  # [queries, candidates, terms], without the constant one
+    is_answer: Tensor  # [queries, candidates]
+    is_negative: Tensor  # [queries, candidates]
+
+
+def _contests(
+    model: Mixture, held_out: HeldOut, rows: Tensor, checked: int
+) -> tuple[Contests, Tensor]:
+    """Also returns which candidates answer one of the first ``checked`` rows."""
+    graph, device = held_out.graph, held_out.device
+    sizes, index = (graph.num_nodes, graph.num_relations), PathGraph.of(graph.messages_on(device))
+    asked = graph.val[rows].with_reverse(graph.num_relations).to(device)
+    rel = as_tail_queries(asked.rel, graph.symmetric, graph.num_relations)
+    anchor, rel, _ = Triples(asked.head, rel, 0 * rel).unique(graph.num_nodes).stack()
+    limits = Limits(graph.num_nodes, graph.seen_on(device), graph.type_constraint(device))
+    top = top_tails(held_out.bind(model), anchor, rel, CANDIDATES, limits, with_parts=True)
+
+    # Test triples count as negatives here, so that no weight depends on them.
+    is_real, node = top.node >= 0, top.node.clamp(min=0)
+    is_answer, is_checked = (
+        TripleIndex(graph.mirrored(facts).to(device), *sizes).are_answers(anchor, rel, node)
+        & is_real
+        for facts in (graph.val, graph.val[rows[:checked]])
+    )
+    score, *terms = top.scores.where(is_real, 0)
+    terms += describe_candidates(index, rel, node)
+    about, is_negative = describe_anchors(index, anchor, rel), is_real & ~is_answer
+    contests = rel, about, score, torch.stack(terms, 2), is_answer, is_negative
+    return Contests(*(part.cpu() for part in contests)), is_checked.cpu()
+
+
+def _fit_gate(gate: MixGate, contests: Contests, held_out: HeldOut) -> None:
+    """Maximises the answers' softmax, with each relation's factors held near the common ones."""
+    has_answer = contests.is_answer.any(1)
+    rel, anchor, score, terms, is_answer, is_negative = (part[has_answer] for part in contests)
+    if (count := len(rel)) == 0:
+        return
+    mean = F.pad(anchor[:, :2].mean(0), (0, 1))  # Centred inputs make the search quick.
+    anchor, level = anchor - mean, terms[:, :4].mean(1, keepdim=True)
+    score, terms = score - score[:, :1], terms - level
+
+    def factors(by_relation: Tensor, by_anchor: Tensor) -> Tensor:
+        return by_relation.index_select(0, rel) + anchor @ by_anchor
+
+    def penalty(by_relation: Tensor, by_anchor: Tensor) -> Tensor:
+        return RIDGE * (by_relation.square().sum() + by_anchor.square().sum())
+
+    def misses(log_scale: Tensor, *tables: Tensor) -> Tensor:
+        logits = log_scale.exp() * score + (terms @ factors(*tables).unsqueeze(2))[:, :, 0]
+        negatives = logits.where(is_negative, EXCLUDED).logsumexp(1, keepdim=True)
+        return (F.softplus((negatives - logits)[is_answer]).sum() + penalty(*tables)) / count
+
+    start = [torch.zeros(len(table), NUM_TERMS - 1) for table in gate.buffers()]
+    log_scale, *tables = minimize(misses, [torch.zeros(()), *start])
+    tables = [table / log_scale.exp() for table in tables]
+
+    # The constant term leaves a query's best scores where they were, so relations still compare.
+    moved = (level[:, 0] * factors(*tables)).sum(1, keepdim=True)
+    shifts = minimize(
+        lambda *shift: (moved + factors(*shift)).square().mean() + penalty(*shift) / RIDGE / count,
+        [table[:, :1] for table in start],
+    )
+    by_relation, by_anchor = (torch.cat(pair, 1) for pair in zip(tables, shifts, strict=True))
+    by_anchor[2] -= mean @ by_anchor
+    fitted = held_out.world.broadcast_tensors({"by_relation": by_relation, "by_anchor": by_anchor})
+    gate.load_state_dict(fitted)

@@ -61,7 +61,7 @@ def rank_triples(
         known.check(num_nodes, num_relations)
         known = TripleIndex(known.to(triples.head.device), num_nodes, num_relations)
     head, rel, tail = triples.stack().cpu().numpy()
-    blends, frames = scorer if isinstance(scorer, Blends) else Blends([scorer]), []
+    blends, frames = scorer if isinstance(scorer, Blends) else Blends(scorer), []
     for side in sides:
         queries = (triples if side == "tail" else triples.flip(num_relations))[world.share]
         if candidates is not None:
@@ -168,8 +168,7 @@ def _rank_among_given(
         batch, allowed = queries[rows], None
         ids = torch.cat([batch.tail.unsqueeze(1), negatives[rows].to(batch.tail.device)], dim=1)
         if known is not None:
-            head, rel = (each.repeat_interleave(ids.size(1)) for each in (batch.head, batch.rel))
-            allowed = ~known.contains(Triples(head, rel, ids.flatten())).view_as(ids)
+            allowed = ~known.are_answers(batch.head, batch.rel, ids)
         scores_of = blends.prepare(batch.head, batch.rel, num_nodes)
         for blend_ranks, scores in zip(ranks, scores_of(ids), strict=True):
             if ranker is not None:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.models.base import Binding, Scores
-from pyg_relkg.nn.models.mixture import blend
+from pyg_relkg.nn.models.base import Binding, PartScores, Scores, alone
 from pyg_relkg.ops.ranks import check_scores
 
 Scorer = Callable[..., Tensor]
@@ -31,35 +30,41 @@ def batch_rows(width: int) -> int:
     return max(1, min(4096, SCORES_PER_BATCH // max(1, width)))
 
 
-def prepare(scorer: Scorer, anchor: Tensor, rel: Tensor, num_nodes: int) -> Scores:
-    """Returns the queries' checked scores as a function of the candidates.
+def prepare_parts(
+    scorer: Scorer, anchor: Tensor, rel: Tensor, num_nodes: int, with_parts: bool
+) -> PartScores:
+    """Returns the queries' checked scores as a function of the candidates, and maybe the parts'.
 
     A :class:`~pyg_relkg.nn.Binding` does the work that they share only once.
     """
-    prepared = scorer.prepare(anchor, rel) if isinstance(scorer, Binding) else None
+    if isinstance(scorer, Binding):
+        scores_of = (
+            scorer.prepare_parts(anchor, rel) if with_parts else alone(scorer.prepare(anchor, rel))
+        )
+    else:
+        scores_of = alone(
+            lambda ids: scorer(anchor, rel) if ids is None else scorer(anchor, rel, ids)
+        )
 
-    def scores(candidates: Tensor | None) -> Tensor:
-        if prepared is not None:
-            found = prepared(candidates)
-        else:
-            found = scorer(anchor, rel) if candidates is None else scorer(anchor, rel, candidates)
-        found = torch.as_tensor(found)
+    def checked(candidates: Tensor | None) -> list[Tensor]:
+        whole, *parts = scores_of(candidates)
+        whole = torch.as_tensor(whole)
         shape = [len(anchor), num_nodes if candidates is None else candidates.size(-1)]
-        if list(found.shape) != shape:
-            raise ValueError(f"Expected scores of shape {shape} (got {list(found.shape)})")
-        check_scores(found)
-        return found
+        if list(whole.shape) != shape:
+            raise ValueError(f"Expected scores of shape {shape} (got {list(whole.shape)})")
+        check_scores(whole)
+        return [whole, *parts]
 
-    return scores
+    return checked
 
 
 @dataclass(frozen=True)
 class Blends:
-    """Several weighted sums of the same scorers, which are ranked in one pass."""
+    """Several weighted sums of a mixture's scores and its parts', which are ranked in one pass."""
 
-    scorers: Sequence[Scorer]
+    scorer: Scorer
     weights: Sequence[Sequence[float]] = ((1.0,),)
-    """For each blend, the weight of each scorer."""
+    """For each blend, the weight of the whole and then of each part."""
 
     @property
     def columns(self) -> list[str]:
@@ -70,13 +75,22 @@ class Blends:
         self, anchor: Tensor, rel: Tensor, num_nodes: int
     ) -> Callable[[Tensor | None], Iterator[Tensor]]:
         """Returns a function that yields each blend's scores of some candidates."""
-        prepared = [prepare(scorer, anchor, rel, num_nodes) for scorer in self.scorers]
+        scores_of = prepare_parts(self.scorer, anchor, rel, num_nodes, len(self.weights[0]) > 1)
 
         def blended(candidates: Tensor | None) -> Iterator[Tensor]:
-            scores = [scores_of(candidates) for scores_of in prepared]
-            return (blend(scores, weights) for weights in self.weights)
+            scores = scores_of(candidates)
+            return (_blend(scores, weights) for weights in self.weights)
 
         return blended
+
+
+def _blend(scores: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
+    """Returns the weighted sum. With a single weight of 1, that is one of ``scores`` itself."""
+    (weight, first), *others = [pair for pair in zip(weights, scores, strict=True) if pair[0]]
+    total = first if weight == 1 and not others else first * weight
+    for weight, other in others:
+        total.add_(other, alpha=weight)
+    return total
 
 
 class Chunk(NamedTuple):
@@ -99,6 +113,12 @@ def entity_chunks(num_nodes: int, chunk_size: int | None, device: torch.device) 
         yield Chunk(slice(start, stop), ids, slice(start - stop, None))
 
 
+def as_tail_queries(rel: Tensor, symmetric: list[int], num_relations: int) -> Tensor:
+    """Returns ``rel``, with each reversed ``symmetric`` relation turned forward."""
+    forward = rel % num_relations
+    return forward.where(torch.isin(forward, rel.new_tensor(symmetric)), rel)
+
+
 class Symmetric(Binding):
     """Answers the head queries of the ``symmetric`` relations as their tail queries."""
 
@@ -106,15 +126,13 @@ class Symmetric(Binding):
         self.inner, self.symmetric, self.num_relations = inner, symmetric, num_relations
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
-        forward = rel % self.num_relations
-        is_symmetric = torch.isin(forward, rel.new_tensor(self.symmetric))
-        return self.inner.prepare(anchor, forward.where(is_symmetric, rel))
+        return self.inner.prepare(anchor, self._turned(rel))
 
-    def parts(self) -> list[tuple[float, Binding]]:
-        return [
-            (w, Symmetric(part, self.symmetric, self.num_relations))
-            for w, part in self.inner.parts()
-        ]
+    def prepare_parts(self, anchor: Tensor, rel: Tensor) -> PartScores:
+        return self.inner.prepare_parts(anchor, self._turned(rel))
+
+    def _turned(self, rel: Tensor) -> Tensor:
+        return as_tail_queries(rel, self.symmetric, self.num_relations)
 
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         return self.inner.entity_vectors(ids)

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from pyg_relkg._utils.text import clean, unknown
 from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.evaluation.prediction import score_triples, top_relations, top_tails
-from pyg_relkg.evaluation.scoring import chunk_size_for
+from pyg_relkg.evaluation.prediction import Limits, listed, score_triples, top_relations, top_tails
 from pyg_relkg.nn import Binding
 from pyg_relkg.triples import TripleIndex, Triples
 
@@ -104,8 +103,11 @@ class Answerer:
         if kind is not None:
             among = slice(graph.starts[kind], graph.starts[kind] + len(graph.entities[kind]))
         anchor, rel = (head, rel) if blank == 2 else (tail, rel + graph.num_relations)
-        limits = known, self.types, among, chunk_size_for(graph.num_nodes), self._has_loops
-        return top_tails(self.scorer, anchor, rel, graph.num_nodes, k, *limits)
+        limits = Limits(graph.num_nodes, known, self.types, self._has_loops, among)
+        return listed(
+            top_tails(self.scorer, anchor, rel, k, limits),
+            torch.arange(len(rel), device=self.device),
+        )
 
     @cached_property
     def _has_loops(self) -> Tensor:

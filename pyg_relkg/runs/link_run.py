@@ -251,7 +251,9 @@ class LinkRun(Run):
             name: {"triples": {split: int(counts[split][i]) for split in SPLITS}}
             for i, name in enumerate(graph.relations)
         }
-        blends, parts = self._whole_and_parts()
+        weights = self.recipe.part_weights(self.model)
+        parts: dict[str, dict[str, Any]] = {name: {"weight": w} for name, w in weights.items()}
+        blends = Blends(self.scorer(), np.eye(1 + len(parts)).tolist())
         for split in (split for split in SPLITS[1:] if len(held_out.rows(split)) > 0):
             ranks = held_out.rank(blends, split)
             results[split] = held_out.summary(ranks, split)
@@ -260,17 +262,6 @@ class LinkRun(Run):
             for part, column in zip(parts.values(), blends.columns[1:], strict=True):
                 part[split] = metrics(ranks.assign(rank=ranks[column]))
         return results | ({"parts": parts} if parts else {}) | {"relations": relations}
-
-    def _whole_and_parts(self) -> tuple[Blends, dict[str, dict[str, Any]]]:
-        """The model and then each part alone, to be ranked in one pass; and their weights."""
-        if not (parts := self.scorer().parts()):
-            return Blends([self.scorer()]), {}
-        weights, bindings = zip(*parts, strict=True)
-        about = {
-            name: {"weight": round(w, 6)}
-            for name, w in zip(self.recipe.part_names, weights, strict=True)
-        }
-        return Blends(bindings, [weights, *np.eye(len(parts)).tolist()]), about
 
     def write_extras(self, folder: Path) -> None:
         graph = self.graph

@@ -6,7 +6,7 @@ import pyg_relkg as relkg
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.evaluation import rank_triples, ranking, scoring
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.prediction import top_tails
+from pyg_relkg.evaluation.prediction import Limits, top_tails
 from pyg_relkg.nn.kge import base
 from pyg_relkg.runs.job import Job
 from pyg_relkg.triples import TripleIndex, TypeConstraint
@@ -16,16 +16,15 @@ from tests.nn.kge import test_heads
 
 @pytest.mark.parametrize("chunk_size", [1, 5, 11])
 @pytest.mark.parametrize("k", [1, 7, 99])
-def test_the_best_in_chunks_are_the_best(chunk_size, k):
-    scorer, known = lookup(torch.randn(3, 12, 12)), random_triples(30, 12, 3)
-    limits = TripleIndex(known, 12), TypeConstraint([4, 4, 4], known), slice(2, 11)
-    has_loops = torch.tensor([False, True, False])
-    whole, chunked = (
-        top_tails(scorer, known.head, known.rel, 12, k, *limits, size, has_loops)
-        for size in (None, chunk_size)
-    )
-    assert len(whole[0]) >= 20
-    torch.testing.assert_close(chunked, whole)
+def test_the_best_in_chunks_are_the_best(chunk_size, k, monkeypatch):
+    table, known = torch.randn(3, 12, 12), random_triples(30, 12, 3)
+    types, has_loops = TypeConstraint([4, 4, 4], known), torch.tensor([False, True, False])
+    limits = Limits(12, TripleIndex(known, 12), types, has_loops, slice(2, 11))
+    whole = top_tails(lookup(table), known.head, known.rel, k, limits)
+    monkeypatch.setattr(scoring, "CHUNKS_FROM", 0)
+    monkeypatch.setattr(scoring, "CHUNK_SIZE", chunk_size)
+    assert (whole.node >= 0).sum() >= 20
+    torch.testing.assert_close(top_tails(lookup(table), known.head, known.rel, k, limits), whole)
 
 
 @test_heads.heads

@@ -10,6 +10,13 @@ from pyg_relkg.neighbors import MessageGraph
 
 Scores = Callable[[Tensor | None], Tensor]
 """Gives a batch's ``[batch, C]`` scores of ``[C]`` or ``[batch, C]`` ids, or of all entities."""
+PartScores = Callable[[Tensor | None], list[Tensor]]
+"""Gives a model's scores as :data:`Scores` does, and then those of each of its parts alone."""
+
+
+def alone(scores: Scores) -> PartScores:
+    """Returns the function of a model that has no parts."""
+    return lambda candidates: [scores(candidates)]
 
 
 class Binding(ABC):
@@ -35,9 +42,9 @@ class Binding(ABC):
         """Returns the ``[batch, C]`` scores of ``candidates``, or of all entities."""
         return self.prepare(anchor, rel)(candidates)
 
-    def parts(self) -> list[tuple[float, "Binding"]]:
-        """Returns the weight and the binding of each part, if the model is a mixture."""
-        return []
+    def prepare_parts(self, anchor: Tensor, rel: Tensor) -> PartScores:
+        """As :meth:`prepare`, but a mixture's function gives its parts' scores after its own."""
+        return alone(self.prepare(anchor, rel))
 
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         """Returns the vectors that are scored for these entities, if the model has any."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.ops.basic import pointers, sorted_distinct
-from pyg_relkg.ops.walk import Adjacency, bucket_of, contains, rows_of
+from pyg_relkg.ops.walk import Adjacency, bucket_of, contains, row_buckets, rows_of
 from pyg_relkg.triples import Triples, check_key_size
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -135,14 +135,22 @@ class PathGraph:
         return contains(self._keys, *self.answer_ids(anchor, rel), wanted)
 
     def buckets(self, rel: Tensor, node: Tensor) -> Tensor:
-        """``[queries, C]``: how many edges of each relation leave each of ``[C]`` entities."""
+        """``[queries, C]``: how many edges of ``rel`` leave ``[C]`` or ``[queries, C]`` ids."""
+        if node.dim() == 2:
+            rel = rel.repeat_interleave(node.size(1))
+            return row_buckets(self.adjacency, node.flatten(), rel).view(node.shape)
         distinct, place = rel.unique(return_inverse=True)
         slot = rel.new_full((2 * self.num_relations,), len(distinct))  # A spare one for the rest.
         slot[distinct] = torch.arange(len(distinct), device=self.device)
         owner, row = rows_of(self.adjacency, node)
         table = self.adjacency.row_bucket.new_zeros(len(distinct) + 1, len(node))
         table[slot[self.adjacency.row_rel[row]], owner] = self.adjacency.row_bucket[row]
-        return table.long().index_select(0, place)
+        return table.index_select(0, place)
+
+    def degree(self, node: Tensor) -> Tensor:
+        """How many edges leave each entity, hidden or not."""
+        node_ptr, row_ptr = self.adjacency.node_ptr, self.adjacency.row_ptr
+        return row_ptr[node_ptr[node + 1]] - row_ptr[node_ptr[node]]
 
     def sample(self, size: int, generator: torch.Generator | None = None) -> Sample:
         """About ``size`` entities, half drawn uniformly and half by degree, or all of a few."""
@@ -153,9 +161,7 @@ class PathGraph:
         uniform = torch.randint(self.num_nodes, (draws,), generator=generator).to(self.device)
         edge = torch.randint(self.num_edges, (draws,), generator=generator).to(self.device)
         node = torch.cat([uniform, self.adjacency.target[edge]]).unique()
-        node_ptr, row_ptr = self.adjacency.node_ptr, self.adjacency.row_ptr
-        degree = row_ptr[node_ptr[node + 1]] - row_ptr[node_ptr[node]]
-        expected = draws * (1 / self.num_nodes + degree / self.num_edges)
+        expected = draws * (1 / self.num_nodes + self.degree(node) / self.num_edges)
         return Sample(node, -(-torch.expm1(-expected)).log())  # One over the chance of a draw.
 
     @contextmanager

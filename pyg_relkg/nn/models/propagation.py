@@ -30,13 +30,11 @@ class Queries(NamedTuple):
 
     def starting_scores(self, profiles: Profiles, node: Tensor) -> Tensor:
         """``[queries, C]`` scores before any path arrives, of ``[C]`` or ``[queries, C]`` ids."""
-        graph = profiles.graph
-        profile, reverse = profiles.vectors(node), graph.reverse(self.rel)
+        graph, profile = profiles.graph, profiles.vectors(node)
+        prior = self.prior.gather(1, graph.buckets(graph.reverse(self.rel), node).long())
         if node.dim() == 1:
-            return self.prior.gather(1, graph.buckets(reverse, node)).addmm(self.wanted, profile.T)
-        reverse = reverse.repeat_interleave(node.size(1))
-        bucket = row_buckets(graph.adjacency, node.flatten(), reverse).view(node.shape)
-        return self.prior.gather(1, bucket.long()) + (profile * self.wanted.unsqueeze(1)).sum(2)
+            return prior.addmm(self.wanted, profile.T)
+        return prior + (profile * self.wanted.unsqueeze(1)).sum(2)
 
 
 class Frontier(NamedTuple):

@@ -38,12 +38,12 @@ def share(value):
     return f"{value:.3f}".removeprefix("0")
 
 
-def runs(data, model):
+def runs(data, model, options=""):
     """A preset's results, for each seed."""
     return [
         r
         for key, r in saved("accuracy").items()
-        if re.fullmatch(rf"{data} {re.escape(model)} \d+", key)
+        if re.fullmatch(rf"{data} {re.escape(model)} \d+{options}", key)
     ]
 
 
@@ -55,14 +55,19 @@ def mean(rows, *keys):
 
 def headlines():
     rows = []
-    for model, title in ("paths+complex", ", the default"), ("paths", ""), ("complex", ""):
-        found = [runs(data, model) for data in DATA]
+    for title, *chosen in (
+        ("`--config long`", "paths+complex", " --config long"),
+        ("`paths+complex`, the default", "paths+complex"),
+        ("`paths`", "paths"),
+        ("`complex`", "complex"),
+    ):
+        found = [runs(data, *chosen) for data in DATA]
         if all(found):
             cells = (
                 f"{share(mean(r, 'test', 'mrr'))} in {mean(r, 'seconds') / 60:.0f} min"
                 for r in found
             )
-            rows.append([f"`{model}`{title}", *cells])
+            rows.append([title, *cells])
     hours = zip(PATH_MODELS["NBFNet"], NBFNET_GPU_HOURS, strict=True)
     rows.append(["NBFNet, as published", *(f"{share(mrr)} in {n} GPU hours" for mrr, n in hours)])
     layer = saved("layers")["FB15k-237, d=100, full"]
@@ -83,11 +88,11 @@ def paths():
             parts = [share(part["test"]["mrr"]) for part in r["parts"].values()]
             mix = [f"{list(r['parts'].values())[1]['weight']:g}", *parts] if parts else [""] * 3
             cost = f"{r['seconds']:.0f}", f"{r['test_seconds']:.0f}", f"{r['gb']:.1f}"
-            rows.append(
-                [DATA.get(data, data), f"`{' '.join([model, *options])}`", *scores, *mix, *cost]
-            )
+            validating = f"{r['validation_share']:.0%}" if r.get("validation_share") else ""
+            name = f"`{' '.join([model, *options])}`"
+            rows.append([DATA.get(data, data), name, *scores, *mix, *cost, validating])
     header = "Data;Model;MRR;Hits@1;Hits@10;Weight;Paths alone;Embedding alone;Seconds"
-    return table(f"{header};Of those, for the test set;GB", sorted(rows))
+    return table(f"{header};Of those, for the test set;GB;Validation in training", sorted(rows))
 
 
 def unseen():
@@ -98,6 +103,34 @@ def unseen():
             mrr = f"{share(statistics.mean(mrrs))} ({share(min(mrrs))} to {share(max(mrrs))})"
             rows.append([name, mrr, published, f"{mean(found, 'seconds'):.0f}"])
     return table("Split;MRR;RED-GNN;Seconds of training", rows)
+
+
+def answers():
+    rows, found = [], saved("answers")
+    for data, r in found.items():
+        gaps = (
+            f"{share(r[kind]['error'])}, {r[kind]['top']:+.3f}" for kind in ("of facts", "apart")
+        )
+        paths = f"{r['with_path']:.0%}", f"{r['wins']:.0%}"
+        times = (f"{1e3 * r[name]:.0f}" for name in ("query_seconds", "explain_seconds"))
+        rows.append([DATA.get(data, data), *gaps, *paths, *times, f"{r['relation_seconds']:.1f}"])
+    header = "Data;Calibration, queries of facts;Calibration, drawn apart;With a path"
+    codex = found["codex-s"]
+    return (
+        table(f"{header};Of those, the path counts more;Query, ms;Reason, ms;Relation, s", rows)
+        + f"\n\nAgainst CoDEx-S's verified false triples, the test accuracy is "
+        f"{share(codex['accuracy'])} and the AUC {share(codex['auc'])}."
+    )
+
+
+def growth():
+    rows = [
+        [case.capitalize(), way, share(r["mrr"]), f"{r['seconds']:.0f}" if "seconds" in r else ""]
+        for case, ways in saved("growth").items()
+        for way, r in ways.items()
+        if way != "machine"
+    ]
+    return table("Case;Way;MRR;Seconds", rows)
 
 
 def presets():
@@ -298,12 +331,14 @@ def plot():
                 axes.plot(*zip(*run["curve"], strict=True), f"C{colour}.-", label=model)
         for run in runs(data, "paths+complex")[:1]:
             axes.plot(run["seconds"], run["val"]["mrr"], "C0*", ms=14, label="paths+complex")
+        for run in runs(data, "paths+complex", " --config long")[:1]:
+            axes.plot(run["seconds"], run["val"]["mrr"], "C0D", ms=7, label="--config long")
         for (model, mrrs), line in zip(PATH_MODELS.items(), ["-", "-."], strict=True):
             axes.axhline(
                 mrrs[column], color="grey", ls=line, lw=1, label=f"{model}, published test"
             )
         axes.set(title=name, xlabel="seconds on two cores", xscale="log")
-        axes.set_xticks([10, 30, 100, 300, 900], [10, 30, 100, 300, 900])
+        axes.set_xticks([10, 30, 100, 300, 1000, 3000], [10, 30, 100, 300, 1000, 3000])
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     for name, line in ("pykeen", "--"), ("pyg", ":"):

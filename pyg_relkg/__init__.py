@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from pyg_relkg.api import classify, inspect, load, train
+    from pyg_relkg.api import classify, inspect, load, train, update
     from pyg_relkg.data import read_triples, to_relational
     from pyg_relkg.runs.classifier_run import ClassifierRun
     from pyg_relkg.runs.link_run import LinkRun
@@ -20,6 +20,7 @@ __all__ = [
     "read_triples",
     "to_relational",
     "train",
+    "update",
 ]
 _HOMES = {
     "read_triples": "data",

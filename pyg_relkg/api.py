@@ -1,7 +1,8 @@
-"""The verbs: ``train``, ``classify``, ``load`` and ``inspect``."""
+"""The verbs: ``train``, ``update``, ``classify``, ``load`` and ``inspect``."""
 
+import os
 import warnings
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from pyg_relkg.config.models import CUSTOM, HEADS
 from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
 from pyg_relkg.config.settings import given_settings
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.examples import all_for_training, given_examples, with_test_examples
+from pyg_relkg.data.extension import with_training_facts
 from pyg_relkg.data.inspection import describe
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.facts import ReadOptions
@@ -22,10 +25,10 @@ from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
-from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.datasets.opening import open_graph
+from pyg_relkg.datasets.opening import data_name, open_graph
 from pyg_relkg.runs.classifier_run import ClassifierRun
-from pyg_relkg.runs.job import Job
+from pyg_relkg.runs.growing import growth_note, inherit_weights, update_settings
+from pyg_relkg.runs.job import RATIOS, Job
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.runs.resuming import saved_graph
 from pyg_relkg.runs.storage import RunFolder
@@ -40,6 +43,8 @@ def train(
     config: str | Path | None = None,
     names: Table | dict[str, str] | None = None,
     name_columns: Columns | None = None,
+    features: Table | None = None,
+    feature_columns: Columns | None = None,
     callback: Callback | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -60,6 +65,8 @@ def train(
             ``"textbook"`` for the R-GCN paper's recipe.
         names: A table of id and label, to make answers readable.
         name_columns: Its entity and label columns, if their names do not tell.
+        features: A table with a row of numbers for each entity.
+        feature_columns: Its entity and type columns, if their names do not tell.
         callback: Called with the epoch's record after each validation. If it returns ``True``,
             training stops, and the run keeps its best weights so far.
         resume: Go on with the run in ``out``, or start it if it is missing.
@@ -75,18 +82,80 @@ def train(
     factory = as_factory(model)
     given = given_settings("link", config, settings | {"model": None if factory else model})
     given |= {"model": CUSTOM} if factory else {}
+    if "update_share" in given:
+        raise ValueError("'update_share' is a setting of update, and not of train")
     job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
 
-    whole = _read(data, names, name_columns, reading)
+    tables = Annotations(names, name_columns, features, feature_columns, _encoding(reading))
+    whole = tables.added_to(_read(data, reading))
     graph = saved_graph(job, whole) or with_splits(whole, job.values)
     recipe = link_recipe(graph, job.values, factory)
     run = job.set_up(LinkRun, recipe, split_ratios(whole, job.values))
+    run.source = data_name(data)
 
     for note in [whole.origin, *split_notes(whole, graph, job.values)] if job.verbose else ():
         job.say(note)
     if callback is not None and len(graph.val) == 0:
         warnings.warn("Without a validation split, the callback is never called", stacklevel=2)
     return job.execute(run, callback)
+
+
+def update(
+    run: LinkRun | str | Path,
+    data: Any,
+    out: str | Path | None = None,
+    *,
+    model: str | Factory | None = None,
+    callback: Callback | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = True,
+    distributed: bool = True,
+    **options: Any,
+) -> LinkRun:
+    """Goes on training a run on more facts, for a short time. The old run stays as it is.
+
+    Its validation and test facts stay held out. See :func:`train` for the other arguments.
+
+    Args:
+        run: The run, or its folder.
+        data: All facts, or only the new ones.
+        out: The folder of the new run.
+        model: For a model of your own in a folder, the function that :func:`train` was given.
+        **options: The options of :func:`read_triples`, ``names`` and ``features``, and settings
+            for the length and the rate of training. The other settings are the old run's.
+
+    Returns:
+        The new run.
+    """
+    old = load(run, model=model) if isinstance(run, str | os.PathLike) else run
+    if not isinstance(old, LinkRun):
+        raise ValueError("Only a link prediction run can be updated. Train a classifier anew")
+    if (
+        out is not None
+        and old.path is not None
+        and Path(out).expanduser().resolve() == old.path.resolve()
+    ):
+        raise ValueError(f"An update goes into a new folder, and {out} is the old run's")
+    annotations, options = Annotations.among(options)
+    reading, settings = _reading_and_settings(options)
+    given = given_settings("link", None, settings)
+
+    grown = with_training_facts(old.graph, _read(data, reading))
+    graph = annotations.added_to(grown.graph)
+    if given.get("all_facts", old.settings.all_facts):
+        graph = with_splits(graph, {"all_facts": True})
+    given = update_settings(old, len(graph.train), given)
+    job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
+    recipe = link_recipe(graph, job.values, old.recipe.factory)
+    new = job.set_up(LinkRun, recipe, {name: given[name] for name in RATIOS if name in given})
+
+    inherit_weights(old, new, grown)
+    new.source = " and ".join(dict.fromkeys(filter(None, [old.source, data_name(data)])))
+    if len(graph.val) == 0 and old.calibration is not None:
+        new.calibration = old.calibration.with_relations(graph.num_relations)
+    job.say(". ".join(filter(None, [graph.origin, growth_note(old, grown)])))
+    return job.execute(new, callback)
 
 
 def classify(
@@ -99,6 +168,8 @@ def classify(
     config: str | Path | None = None,
     names: Table | dict[str, str] | None = None,
     name_columns: Columns | None = None,
+    features: Table | None = None,
+    feature_columns: Columns | None = None,
     resume: bool = False,
     overwrite: bool = False,
     verbose: bool = True,
@@ -120,8 +191,9 @@ def classify(
     given = given_settings("classify", config, settings)
     job = Job("classify", given, out, resume, overwrite, verbose, _world(distributed))
 
-    graph = _read(data, names, name_columns, reading)
-    encoding = ReadOptions(**reading).encoding
+    encoding = _encoding(reading)
+    annotations = Annotations(names, name_columns, features, feature_columns, encoding)
+    graph = annotations.added_to(_read(data, reading))
     sources = [labels] if test is None else [labels, test]
     tables = [read_labels(each, graph.names, encoding, True, label_columns) for each in sources]
     examples, ratios = given_examples(graph, *(table.frame for table in tables)), {}
@@ -131,6 +203,7 @@ def classify(
         ratios = {"test_ratio": (section("classify-split") | job.values)["test_ratio"]}
         examples = with_test_examples(examples, ratios["test_ratio"], job.values["seed"])
     run = job.set_up(ClassifierRun, ClassifierRecipe(graph, examples), ratios)
+    run.source = data_name(data)
 
     for note in graph.origin, *(table.origin for table in tables):
         job.say(note)
@@ -197,16 +270,13 @@ def _reading_and_settings(options: dict[str, Any]) -> tuple[dict[str, Any], dict
     return reading, {name: value for name, value in options.items() if name not in names}
 
 
-def _read(
-    data: Any, names: Any, columns: Columns | None, reading: dict[str, Any]
-) -> KnowledgeGraph:
-    """The graph, with the labels of the table ``names``."""
+def _encoding(reading: dict[str, Any]) -> str:
+    return ReadOptions(**reading).encoding
+
+
+def _read(data: Any, reading: dict[str, Any]) -> KnowledgeGraph:
     graph = open_graph(data, **reading)
     note_lookalikes("relations", graph.relations)
     for entities in graph.entities.values():
         note_lookalikes("entities", entities)
-    if names is None:
-        return graph
-    table = read_labels(names, graph.names, ReadOptions(**reading).encoding, False, columns)
-    origin = ". ".join(filter(None, [graph.origin, table.origin]))
-    return replace(graph, labels=Vocabulary(graph).labels_by_id(table.frame), origin=origin)
+    return graph

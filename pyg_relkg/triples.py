@@ -133,6 +133,12 @@ class TripleIndex:
         """Returns the key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""
         return (rel.long() * self.num_nodes + anchor) * self.num_nodes
 
+    def counts(self, anchor: Tensor, rel: Tensor) -> Tensor:
+        """Returns how many answers each query has."""
+        first = self.first_key(anchor, rel)
+        start, end = (torch.searchsorted(self.keys, first + n) for n in (0, self.num_nodes))
+        return end - start
+
     def answers(
         self, anchor: Tensor, rel: Tensor, among: slice = slice(None)
     ) -> tuple[Tensor, Tensor]:

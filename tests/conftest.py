@@ -8,6 +8,7 @@ import torch_geometric
 import pyg_relkg as relkg
 from pyg_relkg.cli import main
 from pyg_relkg.ops import dense, grouped
+from tests.runs import drugs
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
 torch_geometric.backend.use_segment_matmul = False
@@ -58,3 +59,12 @@ def cli(capsys, tmp_path, monkeypatch):
         return code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def drug_run(tmp_path_factory):
+    """A finished mixture on a typed graph with labels, which tests must not change."""
+    folder = tmp_path_factory.mktemp("drugs")
+    drugs.facts().to_csv(folder / "drugs.csv", index=False)
+    options = {"names": drugs.LABELS, "symmetric": "meets", "mix_weight": 0.3, **drugs.QUICK}
+    return relkg.train(folder / "drugs.csv", out=folder / "run", **options)

@@ -59,9 +59,8 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
             frame.to_csv(partial, sep="\t", index=False)
         else:
             texts = frame.select_dtypes(exclude=["number", "bool"]).map(_as_text)
-            frame.assign(**{name: texts[name] for name in texts.columns}).to_csv(
-                partial, index=False
-            )
+            safe = frame.assign(**{name: texts[name] for name in texts.columns})
+            safe.rename(columns=_as_text).to_csv(partial, index=False)
 
 
 def _as_text(cell: object) -> object:

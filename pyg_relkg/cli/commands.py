@@ -12,21 +12,32 @@ from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.files import TABLE_SUFFIXES, output_path, write_table
 from pyg_relkg._utils.text import say
 from pyg_relkg.cli import is_first_process
+from pyg_relkg.cli.demo import demo
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.classifier_run import ClassifierRun
+from pyg_relkg.runs.link_run import LinkRun
 
-
-def demo() -> None:
-    run = api.train("family", model="rgcn-complex", epochs=30, distributed=False)
-    print("Filtered metrics on the test triples:")
-    show_metrics(run.metrics["test"], as_json=False)
-    print("\nThe best tails that training did not show, and whether they are held-out facts:")
-    show_table(run.samples(k=2), as_json=False)
+__all__ = [
+    "classify",
+    "demo",
+    "evaluate",
+    "explain",
+    "export",
+    "inspect",
+    "predict",
+    "similar",
+    "train",
+    "update",
+]
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:
     _show_result(api.train(data, **_with_out(data, options.get("model"), options)), as_json)
+
+
+def update(run: str, data: str, as_json: bool = False, **options: Any) -> None:
+    _show_result(api.update(run, data, **_with_out(run, "updated", options)), as_json)
 
 
 def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:
@@ -66,6 +77,7 @@ def evaluate(
     device: str = "cpu",
     model: str | None = None,
     graph: str | None = None,
+    features: str | None = None,
     split: str = "test",
     by: str | None = None,
     hits: Sequence[int] = (1, 3, 10),
@@ -82,8 +94,10 @@ def evaluate(
                 f"{run} is a classifier: --by, --raw, --ranks and --graph are for links"
             )
         return world.broadcast(partial(show_metrics, opened.evaluate(split), as_json))
+    if features is not None and graph is None:
+        raise ValueError("Expected --features to come with --graph")
     if graph is not None:
-        opened = opened.on(graph, verbose=is_first_process())
+        opened = opened.on(graph, verbose=is_first_process(), features=features)
         if not opened.graph.is_split:
             raise ValueError(f"Expected {graph} to have train and test splits (got only facts)")
     opened.world = world
@@ -98,35 +112,73 @@ def evaluate(
 
 def predict(
     run: str,
-    device: str = "cpu",
-    model: str | None = None,
     k: int = 10,
     include_known: bool = False,
     queries: str | None = None,
-    encoding: str = "utf-8",
     columns: str | None = None,
+    skip_unknown: bool = False,
     entity: list[str] | None = None,
     out: str | None = None,
     overwrite: bool = False,
     as_json: bool = False,
-    **query: str,
+    **options: str,
 ) -> None:
     path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
-    opened = api.load(run, device, model)
+    encoding = options.get("encoding", "utf-8")
+    opened, query = _open(run, **options)
     if isinstance(opened, ClassifierRun):
         if query or queries:
             raise ValueError(f"{run} is a classifier: ask with --entity, or for all with nothing")
         answers = opened.predict(entity)
     elif entity or (queries and query):
-        raise ValueError("Expected either --queries, or two of --head, --relation and --tail")
+        raise ValueError("Expected either --queries, or some of --head, --relation and --tail")
     elif queries:
-        answers = opened.predict_many(queries, k, not include_known, encoding, columns)
+        answers = opened.predict_many(
+            queries, k, not include_known, encoding, columns, skip_unknown
+        )
     else:
         answers = opened.predict(k=k, exclude_known=not include_known, **query)
     if path is None:
         return show_table(answers, as_json)
     write_table(answers, path)
     return say(f"Wrote {len(answers):,} rows to {path}")
+
+
+def explain(run: str, as_json: bool = False, **options: Any) -> None:
+    opened, link = _open(run, **options)
+    paths = _for_links(opened).explain(**link)
+    show_table(paths[["facts", "weight"] if as_json else ["weight", "path"]], as_json)
+
+
+def similar(run: str, as_json: bool = False, **options: Any) -> None:
+    opened, query = _open(run, **options)
+    show_table(_for_links(opened).similar(**query), as_json)
+
+
+def _open(
+    run: str,
+    device: str = "cpu",
+    model: str | None = None,
+    facts: str | None = None,
+    fact_columns: str | None = None,
+    features: str | None = None,
+    encoding: str = "utf-8",
+    **others: Any,
+) -> tuple[LinkRun | ClassifierRun, dict[str, Any]]:
+    """The run with the facts of ``--facts``, and the options that are left."""
+    if facts is None and (fact_columns or features):
+        raise ValueError("Expected --fact-columns and --features to come with --facts")
+    opened = api.load(run, device, model)
+    if facts is None:
+        return opened, others
+    reading = {"columns": fact_columns, "features": features, "encoding": encoding}
+    return _for_links(opened).with_facts(facts, True, **reading), others
+
+
+def _for_links(run: LinkRun | ClassifierRun) -> LinkRun:
+    if isinstance(run, ClassifierRun):
+        raise ValueError(f"{run.path} is a classifier, but this needs a link prediction run")
+    return run
 
 
 def inspect(data: str, as_json: bool = False, **options: Any) -> None:

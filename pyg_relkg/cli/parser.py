@@ -1,13 +1,14 @@
 """The options of each command."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from pyg_relkg import __version__
 from pyg_relkg._utils.settings import Setting, settings_of
 from pyg_relkg._utils.text import printable
 from pyg_relkg.config.models import ENCODERS, HEADS, PATHS, default_model
-from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS
+from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS, UPDATE_SETTINGS
 
 OWN_MODEL = "package.module:function, which makes a model of your own"
 
@@ -32,19 +33,24 @@ def parser() -> Parser:
         sub = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
         if on_run:
             sub.add_argument("run", metavar="RUN", help="a run folder")
-            sub.add_argument("--device", help="cpu (default), cuda...")
+            if name != "update":
+                sub.add_argument("--device", help="cpu (default), cuda...")
             sub.add_argument("--model", help=f"if the run needs it: {OWN_MODEL}")
-        elif name != "demo":
+        if name in ("train", "update", "classify", "inspect"):
             _data_options(sub)
         if name not in ("demo", "export"):
             sub.flag("--json", "print the result as JSON", dest="as_json")
         return sub
 
-    command("demo", "train on generated family trees and show some predictions")
-    _training_options(command("train", "train a link prediction model"), "link")
+    command("demo", "train, predict, explain and update on a made-up graph of drugs")
+    of_train = [name for name in TASK_SETTINGS["link"] if name != "update_share"]
+    _training_options(command("train", "train a link prediction model"), of_train)
+    sub = command("update", "go on training a run on more facts, into a new folder", on_run=True)
+    _training_options(sub, UPDATE_SETTINGS, is_update=True)
 
     sub = command("evaluate", "rank a run's held-out triples", on_run=True)
     sub.add_argument("--graph", metavar="DATA", help="another graph of the same relations")
+    sub.add_argument("--features", metavar="FILE", help="the features of that graph's entities")
     sub.add_argument("--split", choices=["val", "test"], help="default: test")
     sub.add_argument(
         "--by", choices=["side", "relation", "category"], help="break the metrics down"
@@ -56,19 +62,26 @@ def parser() -> Parser:
     )
     sub.flag("--overwrite", "replace that file")
 
-    sub = command("predict", "give the best tails, heads or relations; or score a triple", True)
-    for name in "head", "relation", "tail":
-        sub.add_argument(f"--{name}")
-    for name in "head", "tail":
-        sub.add_argument(f"--{name}-type", metavar="TYPE", help=f"the {name}'s node type")
+    sub = command("predict", "give the best answers to a query, or a relation's best links", True)
+    _triple_options(sub, required=False)
     sub.add_argument("-k", type=int, help="answers for each query (default: 10)")
     sub.flag("--include-known", "also offer facts that are in the data")
     sub.add_argument("--queries", metavar="FILE", help="a table of queries or whole triples")
     sub.add_argument("--columns", help="of that table, such as head=drug,relation=link")
-    sub.add_argument("--encoding", help="of that table (default: utf-8)")
+    sub.flag("--skip-unknown", "leave out its rows that have an unknown name")
     sub.add_argument("--entity", action="append", help="for a classifier: an entity to label")
     sub.add_argument("--out", metavar="FILE", help="write the answers: .csv, .tsv, .parquet")
     sub.flag("--overwrite", "replace that file")
+
+    sub = command("explain", "show the paths of known facts that a link rests on", on_run=True)
+    _triple_options(sub, required=True)
+    sub.add_argument("-k", type=int, help="the most paths to show (default: 3)")
+
+    sub = command("similar", "list the entities of the same type that are most alike", on_run=True)
+    sub.add_argument("entity", metavar="ENTITY", help="a name or a label")
+    sub.add_argument("--type", dest="entity_type", metavar="TYPE", help="its node type")
+    sub.add_argument("-k", type=int, help="the entities to list (default: 10)")
+    _facts_options(sub)
 
     command("inspect", "describe a graph: counts, relation patterns and the heads that suit it")
 
@@ -83,8 +96,23 @@ def parser() -> Parser:
         "--test", metavar="LABELS", help="labels to test on (default: a share of LABELS)"
     )
     sub.add_argument("--label-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of LABELS")
-    _training_options(sub, "classify")
+    _training_options(sub, TASK_SETTINGS["classify"])
     return root
+
+
+def _triple_options(sub: Parser, required: bool) -> None:
+    for name in "head", "relation", "tail":
+        sub.add_argument(f"--{name}", required=required)
+    for name in "head", "tail":
+        sub.add_argument(f"--{name}-type", metavar="TYPE", help=f"the {name}'s node type")
+    _facts_options(sub)
+
+
+def _facts_options(sub: Parser) -> None:
+    sub.add_argument("--facts", metavar="FILE", help="more facts for the model to see, untrained")
+    sub.add_argument("--fact-columns", metavar="COLUMNS", help="HEAD,RELATION,TAIL of that table")
+    sub.add_argument("--features", metavar="FILE", help="the features of its new entities")
+    sub.add_argument("--encoding", help="of the tables (default: utf-8)")
 
 
 def _data_options(sub: Parser) -> None:
@@ -108,7 +136,7 @@ def _data_options(sub: Parser) -> None:
     group.add_argument("--sheet", help="the sheet of a workbook that has several")
 
 
-def _training_options(sub: Parser, task: str) -> None:
+def _training_options(sub: Parser, names: Sequence[str], is_update: bool = False) -> None:
     sub.add_argument("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
     sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
     sub.flag("--overwrite", "replace the run in --out")
@@ -116,17 +144,22 @@ def _training_options(sub: Parser, task: str) -> None:
         "--names", metavar="FILE", help="a table of id and label, for readable answers"
     )
     sub.add_argument("--name-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of that table")
+    sub.add_argument("--features", metavar="FILE", help="a table of numbers for each entity")
+    sub.add_argument("--feature-columns", metavar="COLUMNS", help="ENTITY[,TYPE] of that table")
+    for cls in GROUPS:
+        settings = {n: about for n, about in settings_of(cls).items() if n in names}
+        group = sub.add_argument_group(str(cls.__doc__).lower())
+        for name, about in settings.items():
+            group.add_argument(f"--{name.replace('_', '-')}", **_option(name, about))
+    if is_update:
+        sub.epilog = "DATA may hold all facts, or only new ones. Other settings are the old run's."
+        return
     sub.add_argument(
         "--config",
         metavar="FILE",
         help="settings as TOML, 'long' for a longer run, or 'textbook' for the R-GCN paper's "
         "recipe; options override them",
     )
-    for cls in GROUPS:
-        settings = {n: about for n, about in settings_of(cls).items() if n in TASK_SETTINGS[task]}
-        group = sub.add_argument_group(str(cls.__doc__).lower())
-        for name, about in settings.items():
-            group.add_argument(f"--{name.replace('_', '-')}", **_option(name, about))
     sub.epilog = "Settings that are left out are chosen to suit the model and the graph."
 
 

@@ -26,16 +26,23 @@ def _text(value: object) -> str:
 def show_metrics(values: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return print(json.dumps(values))
+    values = dict(values)
+    if "mrr_interval_low" in values:
+        low, high = (_text(values.pop(f"mrr_interval_{end}")) for end in ("low", "high"))
+        values["mrr"] = f"{_text(values['mrr'])} (95% interval: {low} to {high})"
     for name, value in values.items():
-        print(f"{name:<11}{_text(value)}")
+        print(f"{name:<14}{_text(value)}")
     return None
 
 
 def show_table(frame: pd.DataFrame, as_json: bool) -> None:
     records = frame.to_dict("records")
     if as_json:
-        return print(json.dumps(records))
-    rows = [list(frame.columns), *([_text(value) for value in row.values()] for row in records)]
+        return print(json.dumps(frame.astype(object).where(frame.notna(), None).to_dict("records")))
+    rows = [
+        list(map(_text, frame.columns)),
+        *([_text(value) for value in row.values()] for row in records),
+    ]
     widths = [min(60, max(map(len, column))) for column in zip(*rows, strict=True)]
     pads = [str.rjust if dtype.kind in "if" else str.ljust for dtype in frame.dtypes]
     for row in rows:

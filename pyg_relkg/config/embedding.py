@@ -34,7 +34,7 @@ class PredictorRecipe(Recipe):
     matrices: str | None = None
 
     def reads(self) -> set[str]:
-        names = {*settings_of(groups.General, groups.Data, Schedule, LinkLoss)}
+        names = {*settings_of(groups.General, groups.Data, groups.Updating, Schedule, LinkLoss)}
         names |= {"batch_size", "optimizer", "lr"}
         return names | set(settings_of(groups.Encoding)) if self.has_encoder else names
 
@@ -159,8 +159,9 @@ class EmbeddingRecipe(PredictorRecipe):
 class CustomRecipe(PredictorRecipe):
     """A model that the user's own function made."""
 
-    def __init__(self, model: nn.LinkPredictor, graph: KnowledgeGraph) -> None:
+    def __init__(self, model: nn.LinkPredictor, graph: KnowledgeGraph, factory: Any) -> None:
         super().__init__(CUSTOM, graph)
+        self.factory = factory
         self.model, self.own_width = model, model.head.entity_channels
         self.has_encoder, self.can_sample = model.encoder is not None, model.runs_by_layer
 

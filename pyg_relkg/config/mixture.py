@@ -1,6 +1,7 @@
 """The recipe of ``paths+<model>``: an embedding model and a path model, trained apart and mixed."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from pyg_relkg._utils.distributed import World
@@ -26,7 +27,9 @@ PATH_NAMES = {
 EMBEDDING_TIME = 1 / 3
 """The share of ``minutes`` that the embedding may take. The path model gets all that is left."""
 EVEN = 0.5
-"""The weight without a validation split."""
+"""The weight if no facts can be held out."""
+REMIX_FROM = 0.5
+"""An update that is a smaller share of a whole run keeps the mix, which took long to choose."""
 
 
 class MixtureRecipe(Recipe):
@@ -65,7 +68,13 @@ class MixtureRecipe(Recipe):
         paths, embedding = self._parts(settings)
         # The embedding is drawn first, so that it starts and trains exactly as it does alone.
         first = self.embedding.build(embedding)
-        return Mixture(self.paths.build(paths), first, 1.0, MixGate(self.graph.num_relations))
+        return Mixture(
+            self.paths.build(paths),
+            first,
+            1.0,
+            MixGate(self.graph.num_relations),
+            self.graph.untrained,
+        )
 
     def trainer(
         self, model: Mixture, settings: Settings, held_out: HeldOut | None, world: World
@@ -83,18 +92,11 @@ class MixtureRecipe(Recipe):
                 model.paths, Settings({**paths, "minutes": left}), held_out, world
             )
 
-        def choose_weight(has_paths: bool) -> None:
-            weight = settings.get("mix_weight") if has_paths else 1.0
-            if weight is None and held_out is not None and len(held_out.rows("val")) > 0:
-                choose_mix(model, held_out)
-            else:
-                model.weight.fill_(EVEN if weight is None else weight)
-
         parts = [
             Part(self.embedding.name, "embedding", embedding_trainer),
             Part(PATHS, "paths", path_trainer),
         ]
-        return TrainerChain(model, parts, choose_weight, world)
+        return TrainerChain(model, parts, partial(_settle_mix, model, settings, held_out), world)
 
     def part_weights(self, model: Mixture) -> dict[str, float]:
         return {PATHS: round(1 - model.share, 6), self.embedding.name: model.share}
@@ -107,8 +109,29 @@ class MixtureRecipe(Recipe):
     def notes(self) -> Iterator[str]:
         yield from self.embedding.preset_notes()
 
+    def adopt_choices(self, model: Mixture, other: Mixture) -> None:
+        model.weight, model.gate = other.weight, other.gate
+
+    def check_new_entities(self) -> None:
+        return None
+
     def for_other_graphs(self, model: Mixture, settings: Settings) -> tuple[LinkModel, Settings]:
         return model.paths, self._parts(settings)[0]
+
+
+def _settle_mix(
+    model: Mixture, settings: Settings, held_out: HeldOut | None, has_paths: bool
+) -> None:
+    share = settings.get("update_share")  # An update starts with the old run's mix.
+    if not has_paths:
+        model.set_weight(1.0)
+    elif "mix_weight" in settings:
+        model.set_weight(settings.mix_weight)
+    elif held_out is None or len(held_out.rows("val")) == 0:
+        if share is None:
+            model.set_weight(EVEN)
+    elif share is None or share >= REMIX_FROM or model.share in (0, 1):
+        choose_mix(model, held_out)
 
 
 def _as_path_settings(values: Mapping[str, Any]) -> dict[str, Any]:

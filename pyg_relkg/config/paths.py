@@ -10,7 +10,7 @@ from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
 from pyg_relkg.config.models import PATHS
 from pyg_relkg.config.path_defaults import choose_settings
-from pyg_relkg.config.recipe import Need, Recipe, weights_need
+from pyg_relkg.config.recipe import UPDATE_RATE, Need, Recipe, weights_need
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.preparation import relation_ids
 from pyg_relkg.nn import PathNet
@@ -29,7 +29,7 @@ class PathRecipe(Recipe):
         super().__init__(PATHS, graph)
 
     def reads(self) -> set[str]:
-        shared = settings_of(groups.General, groups.Data, Schedule, groups.Paths)
+        shared = settings_of(groups.General, groups.Data, groups.Updating, Schedule, groups.Paths)
         return {*shared, "hidden_channels", "batch_size", "lr", "weight_decay"}
 
     def choose(self, given: Mapping[str, Any]) -> Settings:
@@ -91,6 +91,15 @@ class PathRecipe(Recipe):
             f"{len(settings.num_states)} hops of up to {settings.edge_budget:,} edges, "
             f"up to {settings.epochs} epochs of {settings.epoch_size:,} queries"
         )
+
+    def for_update(self, settings: Settings, share: float) -> dict[str, Any]:
+        changes = super().for_update(settings, share)
+        queries = share * settings.epochs * settings.epoch_size
+        size = max(settings.batch_size, round(queries / changes["epochs"]))
+        return changes | {"epoch_size": size, "lr": UPDATE_RATE * changes["lr"], "decay": 1.0}
+
+    def check_new_entities(self) -> None:
+        return None
 
     def for_other_graphs(self, model: PathNet, settings: Settings) -> tuple[PathNet, Settings]:
         return model, settings

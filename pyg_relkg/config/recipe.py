@@ -1,5 +1,6 @@
 """What a run needs to know about its model: the one thing that differs between kinds of model."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from pyg_relkg.training.trainer import Stage, Trainer
 
 FLOATS_PER_TRIPLE = 40
 """The indexes of the queries, the messages and the known triples, and room to sort them."""
+UPDATE_RATE = 0.5
+"""An update starts with a fresh optimiser, whose first steps at the full rate would undo much."""
 
 
 class Need(NamedTuple):
@@ -36,6 +39,9 @@ class Need(NamedTuple):
 
 class Recipe(ABC):
     """Chooses a model's settings for one graph, and builds the model and its training from them."""
+
+    factory: Any = None
+    """The user's function that makes the model, if it is not a built-in one."""
 
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         self.name, self.graph = name, graph
@@ -69,13 +75,34 @@ class Recipe(ABC):
         self, model: Any, settings: Settings, held_out: HeldOut | None, world: World
     ) -> Any:
         """Returns a :class:`Trainer` for ``model``, or something with its interface."""
+        if (share := settings.get("update_share")) is not None:
+            settings = Settings({**settings, **self.for_update(settings, share)})
         most = settings.get("val_triples")
         validate = None if held_out is None else held_out.validator(model, most)
         return Trainer(self.stage(model, settings, world), settings.seed, validate, world=world)
 
+    def for_update(self, settings: Settings, share: float) -> dict[str, Any]:
+        """Returns what changes when a trained model goes on for ``share`` of its epochs."""
+        epochs = math.ceil(share * settings.epochs)
+        rates = {
+            n: UPDATE_RATE * settings[n] for n in ("lr", "encoder_lr", "matrix_lr") if n in settings
+        }
+        return {"epochs": epochs, "validate_every": min(epochs, settings.validate_every), **rates}
+
+    def adopt_choices(self, model: Any, other: Any) -> None:
+        """Gives ``model`` what validation chose for ``other``, which was trained like it."""
+        return None
+
     def part_weights(self, model: Any) -> dict[str, float]:
         """Returns the name and the share of each part, if ``model`` is a mixture."""
         return {}
+
+    def check_new_entities(self) -> None:
+        """Raises unless the model can answer about entities that it was not trained on."""
+        raise ValueError(
+            f"{self.name} has no vector for an entity that it was not trained on. Give it one "
+            "with `relkg update`, or train --model paths or a mixture such as paths+complex"
+        )
 
     def for_other_graphs(self, model: Any, settings: Settings) -> tuple[LinkModel, Settings]:
         """Returns the part of ``model`` that knows no entity, with its settings."""

@@ -63,7 +63,7 @@ def link_recipe(
     if encoder is not None or values["supervision"] == "fresh":
         graph = with_supervision(graph, values)
     if own is not None:
-        return CustomRecipe(own, graph)
+        return CustomRecipe(own, graph, factory)
     if name == PATHS:
         return PathRecipe(graph)
     return MixtureRecipe(name, graph) if name in MIXTURES else EmbeddingRecipe(name, graph)

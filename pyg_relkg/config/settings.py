@@ -155,6 +155,15 @@ class Mixing:
 
 
 @dataclass(frozen=True)
+class Updating:
+    """An update"""
+
+    update_share: float = setting(
+        None, "the share of the epochs for which an update trains", 1e-3, 1, kind=float
+    )
+
+
+@dataclass(frozen=True)
 class Classifier:
     """A classifier"""
 
@@ -175,6 +184,7 @@ LINK_GROUPS = (
     EncoderOptions,
     Paths,
     Mixing,
+    Updating,
 )
 GROUPS = (*LINK_GROUPS, Classifier)
 SETTINGS = settings_of(*GROUPS)
@@ -194,6 +204,13 @@ TASK_SETTINGS = {
         ),
     ),
 }
+
+
+UPDATE_SETTINGS = (
+    *("seed", "device", "all_facts", "batch_size", "lr", "mix_weight", "path_epochs", "path_lr"),
+    *settings_of(Schedule, Updating),
+)
+"""What an update may change. The other settings decide what the old weights mean."""
 
 
 def checked(task: str, values: Mapping[str, Any]) -> dict[str, Any]:

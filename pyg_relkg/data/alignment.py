@@ -14,8 +14,8 @@ def aligned(graph: KnowledgeGraph, like: KnowledgeGraph) -> KnowledgeGraph:
 
     It keeps its own entities. A relation or type that ``like`` lacks is an error.
     """
-    _check_known("relation", graph.relations, like.relations)
-    _check_known("node type", list(graph.entities), list(like.entities))
+    check_known("relation", graph.relations, like.relations)
+    check_known("node type", list(graph.entities), list(like.entities))
     relation_ids = {name: i for i, name in enumerate(like.relations)}
     rel = torch.tensor([relation_ids[name] for name in graph.relations])
     entities = {node_type: graph.entities.get(node_type, []) for node_type in like.entities}
@@ -39,7 +39,7 @@ def aligned(graph: KnowledgeGraph, like: KnowledgeGraph) -> KnowledgeGraph:
     ).tidied()
 
 
-def _check_known(kind: str, names: list[str], known: list[str]) -> None:
+def check_known(kind: str, names: list[str], known: list[str]) -> None:
     if missing := sorted(set(names) - set(known)):
         raise ValueError(
             f"The run was not trained on {len(missing):,} of this graph's {len(names):,} {kind}s. "

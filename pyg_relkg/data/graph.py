@@ -55,6 +55,8 @@ class KnowledgeGraph:
     """A benchmark's negatives for its held-out splits, as ``[2, triples, C]`` tails and heads."""
     false: dict[str, Triples] = field(default_factory=dict)
     """For each split that has any, the triples that the data marks as false."""
+    untrained: Tensor | None = None
+    """Marks the entities that came after training, if there are any."""
     origin: str = ""
     """How the data was read, in words."""
 
@@ -94,6 +96,13 @@ class KnowledgeGraph:
     def facts(self) -> Triples:
         """The triples of all splits, as given."""
         return Triples.cat([self.train, self.val, self.test])
+
+    @cached_property
+    def has_loops(self) -> Tensor:
+        """Whether a fact links an entity to itself, for each relation and then each reverse."""
+        facts = self.facts
+        loops = facts.rel[facts.head == facts.tail].bincount(minlength=self.num_relations)
+        return (loops > 0).repeat(2)
 
     @property
     def features_by_start(self) -> dict[int, Tensor]:

@@ -56,6 +56,28 @@ class Vocabulary:
             raise unknown("entity", name, self._entities)
         return self._entities[name]
 
+    def candidates(self, name: object, kind: object = None) -> list[int]:
+        """The entities of this name or label and, if one is given, of this type. Maybe none."""
+        ids = self._entities.get(clean(name), [])
+        return [i for i in ids if not kind or self._types[self._kinds[i]] == clean(kind)]
+
+    def own_name(self, name: str, kind: str) -> str:
+        """The name that a label stands for. Anything else is a name already."""
+        ids = self.candidates(name, kind)
+        if len(ids) > 1:
+            self.entity(name, kind)  # Says which entities share the label.
+        return self.graph.names[ids[0]] if ids else name
+
+    def guess_type(self, name: str, side: str, rel: int) -> str | None:
+        """The type of an old or a new entity at this end of a relation, if only one fits."""
+        own = {self._kinds[i] for i in self.candidates(name)}
+        fitting = {i for i in range(len(self._types)) if (side, rel, i) in self._ends}
+        kinds = own & fitting or own or fitting
+        return self._types[kinds.pop()] if len(kinds) == 1 else None
+
+    def has_relation(self, name: object) -> bool:
+        return clean(name) in self._relations
+
     def labels_by_id(self, table: pd.DataFrame) -> list[str]:
         """From rows of entity, label and perhaps type. Other entities keep what they have."""
         labels = list(self.graph.labels or self.graph.names)
@@ -79,8 +101,7 @@ class Vocabulary:
         if kind:
             if (kind := clean(kind)) not in self._types:
                 raise unknown("node type", kind, self._types)
-            ids = [i for i in ids if self._types[self._kinds[i]] == kind]
-            if not ids:
+            if not (ids := self.candidates(name, kind)):
                 raise unknown(kind, name, self.graph.entities[kind])
         if len(ids) > 1:
             ids = [i for i in ids if (side, rel, self._kinds[i]) in self._ends] or ids

@@ -43,5 +43,12 @@ def open_graph(data: Any, **options: Any) -> KnowledgeGraph:
     return read_graph(_only_graph(data), **options)
 
 
+def data_name(data: Any) -> str:
+    """What to call the data in a report. Its folders are left out, as they may be private."""
+    if isinstance(data, str | os.PathLike):
+        return Path(os.path.abspath(data)).name
+    return str(getattr(data, "name", "")) if isinstance(data, Dataset) else ""
+
+
 def _only_graph(data: Any) -> Any:
     return data[0] if isinstance(data, Dataset) and len(data) == 1 else data

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
+from pyg_relkg.evaluation.baseline import FrequencyBaseline, mrr_interval
 from pyg_relkg.evaluation.ogb import official_ranker
 from pyg_relkg.evaluation.ranking import metrics, rank_triples
 from pyg_relkg.evaluation.scoring import Blends, Scorer, Symmetric, chunk_size_for
@@ -20,7 +21,10 @@ MIN_VALIDATION, MAX_VALIDATION, VALIDATION_SCORES = 1_000, 10_000, 2 * 10**9
 
 
 class HeldOut:
-    """Ranks on ``device``, shared among ``world``. ``targets`` are the relations that count."""
+    """Ranks on ``device``, shared among ``world``. ``targets`` are the relations that count.
+
+    Unless it ``validates``, training keeps its last weights and not its best.
+    """
 
     def __init__(
         self,
@@ -28,8 +32,10 @@ class HeldOut:
         targets: Sequence[int] = (),
         device: torch.device | str = "cpu",
         world: World = ALONE,
+        validates: bool = True,
     ) -> None:
         self.graph, self.targets, self.device, self.world = graph, targets, device, world
+        self.validates = validates
 
     @torch.no_grad()
     def bind(self, model: LinkModel) -> Binding:
@@ -44,7 +50,7 @@ class HeldOut:
         self, model: LinkModel, most: int | None = None
     ) -> Callable[[], dict[str, float]] | None:
         """Returns a function that validates the model's present weights, if there is a split."""
-        if len(rows := self.validation_sample(most)) == 0:
+        if not self.validates or len(rows := self.validation_sample(most)) == 0:
             return None
         if "val" not in self.graph.negatives:
             self.graph.known_on(self.device)  # Sorted now, before a binding takes memory too.
@@ -104,4 +110,19 @@ class HeldOut:
                 "candidates": f"the {lists.size(2)} official negatives of {graph.benchmark}",
                 "evaluator": f"ogb {version('ogb')}",
             }
-        return {**metrics(ranks, ks), "protocol": protocol}
+        found, (low, high) = metrics(ranks, ks), mrr_interval(ranks)
+        yardsticks = {"mrr_interval_low": low, "mrr_interval_high": high}
+        yardsticks["baseline_mrr"] = self._baseline_mrr(split, filtered)
+        return {"mrr": found["mrr"], **yardsticks, **found, "protocol": protocol}
+
+    def _baseline_mrr(self, split: str, filtered: bool) -> float:
+        graph, rows = self.graph, self.rows(split)
+        baseline, triples = FrequencyBaseline(graph), graph.split(split)[rows]
+        sides = triples, triples.flip(graph.num_relations)
+        if (lists := graph.negatives.get(split)) is not None:
+            lists = lists if len(rows) == lists.size(1) else lists[:, rows]
+            ranks = [baseline.ranks_among(*each) for each in zip(sides, lists, strict=True)]
+        else:
+            known = graph.known_on("cpu") if filtered else None
+            ranks = [baseline.ranks(side, known) for side in sides]
+        return float((1 / torch.cat(ranks)).mean())

@@ -26,7 +26,7 @@ CANDIDATES, RIDGE = 64, 4.0
 def choose_mix(model: Mixture, held_out: HeldOut) -> None:
     """Sets the weight, and then the gate if that ranks better on triples it was not fitted on."""
     rows = held_out.validation_sample(WEIGHT_TRIPLES)
-    model.weight.fill_(best_of(_mrr(model, held_out, rows, [(0, 1 - w, w) for w in WEIGHTS])))
+    model.set_weight(best_of(_mrr(model, held_out, rows, [(0, 1 - w, w) for w in WEIGHTS])))
     rows, gate, weight = held_out.validation_sample(MAX_GATE_TRIPLES), model.gate, model.share
     # Official negatives are there because ranking all entities costs too much.
     if gate is None or weight in (0, 1) or len(rows) < MIN_GATE_TRIPLES or held_out.graph.negatives:
@@ -38,8 +38,7 @@ def choose_mix(model: Mixture, held_out: HeldOut) -> None:
     if gated > plain:
         _fit_gate(gate, contests, held_out)
     else:
-        gate.by_relation.zero_()
-        gate.by_anchor.zero_()
+        model.set_weight(weight)
 
 
 def best_of(mrr: list[float]) -> float:
@@ -76,7 +75,7 @@ def _contests(
     asked = graph.val[rows].with_reverse(graph.num_relations).to(device)
     rel = as_tail_queries(asked.rel, graph.symmetric, graph.num_relations)
     anchor, rel, _ = Triples(asked.head, rel, 0 * rel).unique(graph.num_nodes).stack()
-    limits = Limits(graph.num_nodes, graph.seen_on(device), graph.type_constraint(device))
+    limits = Limits.of(graph, device, graph.seen_on(device))
     top = top_tails(held_out.bind(model), anchor, rel, CANDIDATES, limits, with_parts=True)
 
     # Test triples count as negatives here, so that no weight depends on them.

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.models.base import Binding, PartScores, Scores, alone
+from pyg_relkg.nn.models.base import Binding, PartScores, Reason, Scores, alone
 from pyg_relkg.ops.ranks import check_scores
+from pyg_relkg.triples import Triples
 
 Scorer = Callable[..., Tensor]
 """``scorer(anchor, rel)`` gives the ``[batch, entities]`` scores of tail queries, where relation
@@ -130,6 +131,11 @@ class Symmetric(Binding):
 
     def prepare_parts(self, anchor: Tensor, rel: Tensor) -> PartScores:
         return self.inner.prepare_parts(anchor, self._turned(rel))
+
+    def reasons(
+        self, link: Triples, count: int, symmetric: Sequence[int] = ()
+    ) -> list[Reason] | None:
+        return self.inner.reasons(link, count, self.symmetric)
 
     def _turned(self, rel: Tensor) -> Tensor:
         return as_tail_queries(rel, self.symmetric, self.num_relations)

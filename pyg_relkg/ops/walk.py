@@ -126,7 +126,7 @@ def follow(
     kind = kind * NUM_BUCKETS + graph.row_bucket[graph.reverse_row[edge]]
     column, reach = _arrive(graph, reach, query, graph.target[edge].long(), reverse)
     state = senders.state[sender[in_row]].int()
-    return Edges(pointers(query, len(rel)), state, edge_rel, kind.short(), column.int()), reach
+    return Edges(pointers(query, len(rel)), state, edge_rel, kind.int(), column.int()), reach
 
 
 @with_kernel

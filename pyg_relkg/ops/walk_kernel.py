@@ -29,7 +29,7 @@ def follow(
     cap: int,
 ) -> tuple[Edges, Reach]:
     num_nodes, ptr = len(graph.node_ptr) - 1, F.pad(num_edges.cumsum(0), (1, 0))
-    dtypes = torch.int32, torch.int32, torch.int16, torch.int32
+    dtypes = torch.int32, torch.int32, torch.int32, torch.int32
     edges = Edges(ptr, *(torch.empty(int(ptr[-1]), dtype=dtype) for dtype in dtypes))
     most = min(num_nodes, int((reach.size + num_edges).max()))
     room = 0, most + 1 - reach.node.size(1)  # The kernel writes one column ahead.

@@ -1,8 +1,8 @@
 """Answers queries that are given by name."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from numbers import Integral
 
 import pandas as pd
@@ -11,11 +11,15 @@ from torch import Tensor
 
 from pyg_relkg._utils.text import clean, unknown
 from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.evaluation.prediction import Limits, listed, score_triples, top_relations, top_tails
+from pyg_relkg.evaluation.prediction import Limits, score_triples, top_relations, top_tails
 from pyg_relkg.nn import Binding
 from pyg_relkg.triples import TripleIndex, Triples
 
 BLANK = -1
+HEAD, RELATION, TAIL = range(3)
+
+Chance = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Gives probabilities from the anchors and relations of queries, and their rows of scores."""
 
 
 class Answerer:
@@ -24,13 +28,14 @@ class Answerer:
     def __init__(
         self,
         scorer: Binding,
+        chance: Chance,
         vocabulary: Vocabulary,
         device: torch.device,
         ranks_relations: bool,
     ) -> None:
-        self.scorer, self.vocabulary, self.graph = scorer, vocabulary, vocabulary.graph
-        self.device, self.ranks_relations = device, ranks_relations
-        self.types = self.graph.type_constraint(device)
+        self.scorer, self.chance, self.device = scorer, chance, device
+        self.vocabulary, self.graph = vocabulary, vocabulary.graph
+        self.ranks_relations = ranks_relations
 
     def answer(
         self,
@@ -43,75 +48,139 @@ class Answerer:
 
         ``known`` facts are left out of the answers.
         """
-        if not isinstance(k, Integral) or k < 1:
-            raise ValueError(f"Expected 'k' to be a whole number of at least 1 (got {k!r})")
+        check_count(k)
         batches = defaultdict(list)
         for position, query in enumerate(queries):
             try:
-                ids, kind = self._parse(*query)
+                ids, kind = self.parse(*query)
             except ValueError as problem:
                 raise problem if error is None else error(position, str(problem)) from None
             batches[ids.index(BLANK) if BLANK in ids else None, kind].append([position, *ids])
 
-        parts = [(torch.empty(4, 0, dtype=torch.long), torch.empty(0))]
+        parts = [(torch.empty(4, 0, dtype=torch.long), torch.empty(0), torch.empty(0).double())]
         for (blank, kind), rows in batches.items():
-            table = torch.tensor(rows, device=self.device).T.contiguous()
+            table = torch.tensor(rows).T.contiguous()
             if blank is None:
-                score = score_triples(self.scorer, Triples(*table[1:]))
+                parts.append((table, *self.judge(Triples(*table[1:]))))
             else:
-                query, answer, score = self._top(table[1:], blank, kind, k, known)
-                table = table[:, query]
-                table[1 + blank] = answer
-            parts.append((table.cpu(), score.float().cpu()))
-        table, score = (torch.cat(column, dim=-1) for column in zip(*parts, strict=True))
+                parts.append(self._filled(table, blank, self.limits(known, kind), k))
+        table, score, probability = (torch.cat(column, -1) for column in zip(*parts, strict=True))
         order = table[0].argsort(stable=True)
-        return self.vocabulary.frame(*table[1:, order], score=score[order], query=table[0, order])
+        triples = Triples(*table[1:, order])
+        return self.frame(triples, score[order], probability[order], query=table[0, order])
 
-    def _parse(
+    def judge(self, triples: Triples) -> tuple[Tensor, Tensor]:
+        """The scores and probabilities of triples. A symmetric one has the mean of both ways'."""
+        is_symmetric = self.graph.is_symmetric(triples.rel)
+        both = Triples.cat([triples, triples[is_symmetric].flip()])
+        score = score_triples(self.scorer, both.to(self.device)).float().cpu()
+        chance = self.chance(both.head, both.rel, score.unsqueeze(1))[:, 0]
+        probability, of_mirrors = chance.split([len(triples), len(both) - len(triples)])
+        probability[is_symmetric] = (probability[is_symmetric] + of_mirrors) / 2
+        return score[: len(triples)], probability
+
+    def frame(
+        self, triples: Triples, score: Tensor, probability: Tensor, **more: Tensor
+    ) -> pd.DataFrame:
+        known = self.graph.known_on(self.device).contains(triples.to(self.device))
+        values = {"score": score, "probability": probability, "known": known, **more}
+        return self.vocabulary.frame(*triples.stack(), **values)
+
+    def limits(self, known: TripleIndex | None, kind: str | None = None) -> Limits:
+        """What may answer: nothing ``known``, and only entities of type ``kind`` if it is given."""
+        limits, graph = Limits.of(self.graph, self.device, known), self.graph
+        if not kind:
+            return limits
+        if (kind := clean(kind)) not in graph.entities:
+            raise unknown("node type", kind, graph.entities)
+        start = graph.starts[kind]
+        return limits._replace(among=slice(start, start + len(graph.entities[kind])))
+
+    def best_tails(
+        self, anchor: Tensor, rel: Tensor, k: int, limits: Limits
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For each answer: the position of its query, its id, its score and its probability."""
+        top = top_tails(self.scorer, anchor.to(self.device), rel.to(self.device), k, limits)
+        node, score = top.node.cpu(), top.scores[0].float().cpu()
+        place = (node >= 0).nonzero(as_tuple=True)
+        return place[0], node[place], score[place], self.chance(anchor, rel, score)[place]
+
+    def parse(
         self, head: object, relation: object, tail: object, head_type: object, tail_type: object
     ) -> tuple[list[int], str | None]:
         """The three ids, and the type that the answers must have."""
-        given = [name is not None and name != "" for name in (head, relation, tail)]
+        given = [is_given(name) for name in (head, relation, tail)]
         if sum(given) < 2:
             raise ValueError("Expected at least two of head, relation and tail")
-        if not given[1] and not self.ranks_relations:
+        if not given[RELATION] and not self.ranks_relations:
             raise ValueError("This run cannot rank relations: train with --relation-weight above 0")
         names = self.vocabulary
-        rel = names.relation(relation) if given[1] else BLANK
+        rel = names.relation(relation) if given[RELATION] else BLANK
         ids = [
-            names.entity(head, head_type, "head", rel) if given[0] else BLANK,
+            names.entity(head, head_type, "head", rel) if given[HEAD] else BLANK,
             rel,
-            names.entity(tail, tail_type, "tail", rel) if given[2] else BLANK,
+            names.entity(tail, tail_type, "tail", rel) if given[TAIL] else BLANK,
         ]
-        for side, end in ("head", ids[0]), ("tail", ids[2]):
+        for side, end in ("head", ids[HEAD]), ("tail", ids[TAIL]):
             if BLANK not in (end, rel):
                 names.check_fit(end, side, rel)
-        kind = head_type if not given[0] else tail_type if not given[2] else None
+        kind = head_type if not given[HEAD] else tail_type if not given[TAIL] else None
         if kind and clean(kind) not in self.graph.entities:
             raise unknown("node type", clean(kind), self.graph.entities)
         return ids, clean(kind) if kind else None
 
-    def _top(
-        self, ids: Tensor, blank: int, kind: str | None, k: int, known: TripleIndex | None
+    def _filled(
+        self, table: Tensor, blank: int, limits: Limits, k: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        graph, (head, rel, tail) = self.graph, ids
-        if blank == 1:
-            return top_relations(
-                self.scorer, head, tail, graph.num_relations, k, known, self.types, self._has_loops
-            )
-        among = slice(None)
-        if kind is not None:
-            among = slice(graph.starts[kind], graph.starts[kind] + len(graph.entities[kind]))
-        anchor, rel = (head, rel) if blank == 2 else (tail, rel + graph.num_relations)
-        limits = Limits(graph.num_nodes, known, self.types, self._has_loops, among)
-        return listed(
-            top_tails(self.scorer, anchor, rel, k, limits),
-            torch.arange(len(rel), device=self.device),
-        )
+        """Each query's column of ``table`` once for each answer, with scores and probabilities."""
+        query, answer, score, probability = self._best(Triples(*table[1:]), blank, limits, k)
+        is_empty = query.bincount(minlength=table.size(1)) == 0
+        if is_empty.any():
+            first = Triples(*table[1:, is_empty][:, :1])
+            is_open = len(self._best(first, blank, limits._replace(known=None), 1)[0]) > 0
+            warnings.warn(self._why_empty(first, int(is_empty.sum()), is_open), stacklevel=2)
+        table = table[:, query]
+        table[1 + blank] = answer
+        return table, score, probability
 
-    @cached_property
-    def _has_loops(self) -> Tensor:
-        """Whether a fact links an entity to itself, for each relation and then each reverse."""
-        facts = self.graph.facts
-        loops = facts.rel[facts.head == facts.tail].bincount(minlength=self.graph.num_relations)
-        return (loops > 0).repeat(2).to(self.device)
+    def _best(
+        self, asked: Triples, blank: int, limits: Limits, k: int
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        relations = self.graph.num_relations
+        if blank != RELATION:
+            asked = asked if blank == TAIL else asked.flip(relations)
+            return self.best_tails(asked.head, asked.rel, k, limits)
+        ends = asked.head.to(self.device), asked.tail.to(self.device)
+        top = top_relations(self.scorer, *ends, relations, k, limits)
+        rel, score = top.node.cpu(), top.scores[0].float().cpu()
+        heads = asked.head.repeat_interleave(rel.size(1))
+        chance = self.chance(heads, rel.clamp(min=0).flatten(), score.reshape(-1, 1))
+        # Each relation has a curve of its own, so a lower score could get a higher probability.
+        chance = chance.view_as(rel).cummin(1).values
+        place = (rel >= 0).nonzero(as_tuple=True)
+        return place[0], rel[place], score[place], chance[place]
+
+    def _why_empty(self, first: Triples, count: int, is_open: bool) -> str:
+        lists = self.graph.names, self.graph.relations, self.graph.names
+        ids = first.stack()[:, 0].tolist()
+        query = ", ".join(
+            "?" if i == BLANK else names[i] for names, i in zip(lists, ids, strict=True)
+        )
+        more = f", nor have {count - 1:,} more queries" if count > 1 else ""
+        return f"({query}) has no answer{more}. {why_empty(is_open)}"
+
+
+def why_empty(is_open: bool) -> str:
+    """``is_open`` says whether there would be answers if known facts were not left out."""
+    if is_open:
+        return "All links that fit are known facts, which --include-known shows"
+    return "No fact joins entities of these types in this way"
+
+
+def is_given(name: object) -> bool:
+    return name is not None and name != ""
+
+
+def check_count(k: object) -> None:
+    if not isinstance(k, Integral) or k < 1:
+        raise ValueError(f"Expected 'k' to be a whole number of at least 1 (got {k!r})")

@@ -1,7 +1,7 @@
 """What all runs have: a graph, settings, a model and its results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +13,7 @@ from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.runs.storage import RunFolder, graph_files
+from pyg_relkg.runs.storage import METRICS, RunFolder, graph_files
 from pyg_relkg.runs.writer import RunWriter
 from pyg_relkg.training.trainer import Record, Trainer
 
@@ -26,6 +26,7 @@ class Run(ABC):
         settings: The settings that the model reads, as attributes and as a mapping.
         model: The ``torch.nn.Module``.
         path: The run folder, or ``None`` if the run is only in memory.
+        source: The name of the data, without its folder.
         metrics: The metrics of each held-out split, and how they were measured.
         history: A record of each epoch.
     """
@@ -39,6 +40,7 @@ class Run(ABC):
             self.model = recipe.build(settings).to(device).eval()
         self.vocabulary = Vocabulary(self.graph)
         self.path: Path | None = None
+        self.source = ""
         self.metrics: dict[str, Any] = {}
         self.history: list[Record] = []
         self.world = ALONE  # The processes that share training and evaluation, while those go on.
@@ -53,7 +55,7 @@ class Run(ABC):
         folder = RunWriter(out, resume=False, overwrite=overwrite)
         folder.check_free()
         with folder.locked():
-            folder.begin(self.task, dict(self.settings), self.data_files())
+            folder.begin(self.task, self.source, dict(self.settings), self.data_files())
             self.finish(folder)
 
     # For the job #############################################################################
@@ -70,6 +72,14 @@ class Run(ABC):
     def write_extras(self, folder: Path) -> None:
         """Writes the files that are for people, and that nothing reads back."""
 
+    def complete(self, say: Callable[[str], None]) -> None:
+        """Does what is left between training and measuring, on all ranks."""
+        return None
+
+    def result_files(self) -> dict[str, Any]:
+        """Returns the contents of the JSON files of a finished run, by name."""
+        return {METRICS: self.metrics}
+
     def data_files(self) -> dict[str, bytes]:
         """Returns the contents of the files that hold the run's data, by name."""
         return graph_files(self.graph)
@@ -78,10 +88,10 @@ class Run(ABC):
         weights, self.history, self.metrics = folder.results()
         with fitting_weights(folder):
             self.model.load_state_dict(weights)
-        self.path = folder.path
+        self.path, self.source = folder.path, folder.manifest().get("data", "")
 
     def finish(self, folder: RunWriter) -> None:
-        folder.finish(self.model.state_dict(), self.history, self.metrics, self.write_extras)
+        folder.finish(self.model.state_dict(), self.history, self.result_files(), self.write_extras)
         self.path = folder.path
 
 

@@ -111,8 +111,11 @@ class Job:
             self.say(note)
         place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
         self.say(f"Training {run.recipe.name} on {place}: {run.recipe.summary(run.settings)}")
+        if (share := run.settings.get("update_share")) is not None:
+            self.say(f"This update starts from the old weights, and trains for {share:.0%} of that")
         with ExitStack() as held:
             if self._train(run, held, callback):
+                run.complete(self.say)
                 run.metrics = {**run.measure(), "best_epoch": _best_epoch(run)}
                 world.broadcast(lambda: self._finish(run))
         results = world.broadcast(lambda: (run.path, run.history, run.metrics))
@@ -170,7 +173,7 @@ class Job:
             with fitting_weights(folder):
                 trainer.restore(state)
             self.say(f"Resuming after epoch {len(state.history)}")
-        folder.begin(run.task, dict(run.settings), files)
+        folder.begin(run.task, run.source, dict(run.settings), files)
         folder.write_log(trainer.history)
         return True
 

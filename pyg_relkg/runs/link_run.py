@@ -1,7 +1,9 @@
 """A link prediction model that answers by name."""
 
 import copy
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +15,37 @@ from torch import Tensor
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg._utils.text import say
 from pyg_relkg._utils.torch_internals import weights_version
+from pyg_relkg.config.models import PATHS
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.resolver import link_recipe
 from pyg_relkg.data.alignment import aligned
+from pyg_relkg.data.annotation import Annotations
+from pyg_relkg.data.extension import with_visible_facts
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.data.io.formats import Table
-from pyg_relkg.data.io.grid import Grid, first_true
 from pyg_relkg.data.io.header import ROLES
-from pyg_relkg.data.io.queries import read_queries
 from pyg_relkg.data.patterns import categories
 from pyg_relkg.data.preparation import relation_ids
-from pyg_relkg.datasets.opening import open_graph
+from pyg_relkg.datasets.opening import data_name, open_graph
 from pyg_relkg.evaluation import metrics, metrics_by
+from pyg_relkg.evaluation.calibration import Calibration, calibrate
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.scoring import Blends
+from pyg_relkg.evaluation.queries import QueryTraits
+from pyg_relkg.evaluation.scoring import Blends, as_tail_queries
+from pyg_relkg.evaluation.verdicts import verdict_metrics
 from pyg_relkg.nn import Binding, LinkModel
-from pyg_relkg.runs import report
-from pyg_relkg.runs.answering import Answerer
+from pyg_relkg.runs import link_report
+from pyg_relkg.runs.answering import Answerer, check_count, is_given
 from pyg_relkg.runs.base import Run
-from pyg_relkg.runs.storage import REPORT
+from pyg_relkg.runs.discovery import relation_links
+from pyg_relkg.runs.explaining import chain_table, chains
+from pyg_relkg.runs.growing import growth_note, inherit_weights
+from pyg_relkg.runs.rehearsal import rehearse
+from pyg_relkg.runs.screening import answer_table, read_table
+from pyg_relkg.runs.similarity import nearest
+from pyg_relkg.runs.storage import CALIBRATION, REPORT, RunFolder
 from pyg_relkg.training.trainer import Trainer
 from pyg_relkg.triples import TripleIndex, Triples
 
@@ -46,7 +58,7 @@ class LinkRun(Run):
 
     def __init__(self, recipe: Recipe, settings: Settings, device: torch.device) -> None:
         super().__init__(recipe, settings, device)
-        self._targets = relation_ids(self.graph, settings, "target_relation")
+        self.targets = relation_ids(self.graph, settings, "target_relation")
         self._bound: tuple[object, Answerer] | None = None
 
     def scorer(self) -> Binding:
@@ -54,22 +66,78 @@ class LinkRun(Run):
 
         The graph is encoded once, and again only after the model's weights have changed.
         """
-        return self._answerer().scorer
+        return self.answerer().scorer
 
-    def _answerer(self) -> Answerer:
+    def answerer(self) -> Answerer:
+        """Returns what answers queries for the present weights.
+
+        :meta private:
+        """
         version = weights_version(self.model)
         if self._bound is None or self._bound[0] != version:
             self._bound = None  # Freed before the new encoding is made.
             ranks_relations = self.settings.get("relation_weight") != 0
-            answerer = Answerer(
-                self._held_out.bind(self.model), self.vocabulary, self.device, ranks_relations
-            )
+            scorer = self._held_out.bind(self.model)
+            answerer = Answerer(scorer, self._chance, self.vocabulary, self.device, ranks_relations)
             self._bound = version, answerer
         return self._bound[1]
 
     @property
     def _held_out(self) -> HeldOut:
-        return HeldOut(self.graph, self._targets, self.device, self.world)
+        return HeldOut(self.graph, self.targets, self.device, self.world)
+
+    @cached_property
+    def traits(self) -> QueryTraits:
+        """:meta private:"""
+        return QueryTraits(self.graph)
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """Turns scores into probabilities. Unless it was saved, it is fitted when first needed."""
+        return calibrate(self.scorer(), self._held_out, self.traits)
+
+    def _chance(self, anchor: Tensor, rel: Tensor, scores: Tensor) -> Tensor:
+        graph = self.graph
+        if (calibration := self.calibration) is None:
+            message = "This run held out no facts to fit probabilities on, so it gives only scores"
+            warnings.warn(message, stacklevel=2)
+            return torch.full_like(scores, torch.nan, dtype=torch.float64)
+        rel = as_tail_queries(rel, graph.symmetric, graph.num_relations)
+        queries = scores, self.traits(anchor, rel), rel
+        if graph.untrained is None:
+            return calibration.probability(*queries)
+        of_paths = calibration.of_paths().probability(*queries)
+        return of_paths.where(graph.untrained[anchor, None], calibration.probability(*queries))
+
+    # Other graphs ############################################################################
+
+    def with_facts(self, facts: Any, verbose: bool = True, **options: Any) -> "LinkRun":
+        """Puts the model on its graph with more facts and entities, without training.
+
+        Args:
+            facts: The new facts, as data for :func:`pyg_relkg.train`. They may repeat old ones.
+            verbose: Whether to say on stderr what is new.
+            **options: The options of :func:`pyg_relkg.read_triples`, and ``names`` and
+                ``features`` as for :func:`pyg_relkg.train`.
+
+        Returns:
+            A run in memory. This run stays as it is.
+        """
+        annotations, reading = Annotations.among(options)
+        grown = with_visible_facts(self.graph, open_graph(facts, **reading))
+        graph = annotations.added_to(grown.graph)
+        if graph.features.keys() != self.graph.features.keys():
+            raise ValueError("The run was not trained with features for these types. Update it")
+        if graph.untrained is not None:
+            self.recipe.check_new_entities()
+            self._check_paths_trained()
+        if verbose:
+            say(". ".join(filter(None, [graph.origin, growth_note(self, grown)])))
+        recipe = link_recipe(graph, self.settings, self.recipe.factory)
+        later = LinkRun(recipe, self.settings, self.device)
+        inherit_weights(self, later, grown)
+        later.calibration, later.history, later.source = self.calibration, self.history, self.source
+        return later
 
     def on(self, data: Any, verbose: bool = True, **options: Any) -> "LinkRun":
         """Puts the model on another graph of the same relations, without training.
@@ -80,16 +148,16 @@ class LinkRun(Run):
             data: The graph, as for :func:`pyg_relkg.train`. Relations and types match by name. If
                 it has splits, the model sees its training triples and is evaluated on the others.
             verbose: Whether to say on stderr how the data was read.
-            **options: The options of :func:`pyg_relkg.read_triples`.
+            **options: As for :meth:`with_facts`.
 
         Returns:
             A run in memory, which answers about the other graph's entities.
         """
         model, settings = self.recipe.for_other_graphs(self.model, self.settings)
-        if self.history and self.history[-1].get("part", settings.model) != settings.model:
-            raise ValueError(f"This run stopped before its {settings.model} part was trained")
-        graph = aligned(open_graph(data, **options), self.graph)
-        if not graph.facts.has_relation(self._targets).any():
+        self._check_paths_trained()
+        annotations, reading = Annotations.among(options)
+        graph = aligned(annotations.added_to(open_graph(data, **reading)), self.graph)
+        if not graph.facts.has_relation(self.targets).any():
             settings = Settings({**settings, "target_relation": ()})
         if missing := self.graph.features.keys() - graph.features.keys():
             raise ValueError(
@@ -100,16 +168,32 @@ class LinkRun(Run):
         if verbose and model is not self.model:
             say(f"Only the {settings.model} part of {self.settings.model} answers on another graph")
         other = LinkRun(link_recipe(graph, settings), settings, self.device)
-        other.model = copy.deepcopy(model)
+        other.model, other.source = copy.deepcopy(model), data_name(data)
+        if len(other._held_out.rows("val")) == 0:
+            other.calibration = self.calibration and self.calibration.of_paths()
         return other
+
+    def _check_paths_trained(self) -> None:
+        if self.history and self.history[-1].get("part", PATHS) != PATHS:
+            raise ValueError(f"This run stopped before its {PATHS} part was trained")
 
     # Evaluation ##############################################################################
 
     def evaluate(
         self, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
     ) -> dict[str, Any]:
-        """Returns the metrics over both directions of each triple, and their protocol."""
-        return self._held_out.summary(self._ranks(split, filtered), split, ks, filtered)
+        """Returns the metrics over both directions of each triple, and their protocol.
+
+        If the split has false triples, there are also ``accuracy`` and ``auc``.
+        """
+        return self._summary(self._ranks(split, filtered), split, ks, filtered)
+
+    def _summary(self, ranks: pd.DataFrame, split: str, *options: Any) -> dict[str, Any]:
+        summary = self._held_out.summary(ranks, split, *options)
+        protocol = summary.pop("protocol")
+        return (
+            summary | verdict_metrics(self.scorer(), self._held_out, split) | {"protocol": protocol}
+        )
 
     def evaluate_by(
         self, by: str, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
@@ -147,11 +231,15 @@ class LinkRun(Run):
     ) -> pd.DataFrame:
         """Returns the ``k`` best values for whichever of head, relation and tail is left out.
 
+        Given only a relation, it returns that relation's most probable links.
         ``exclude_known`` leaves out the facts of all splits. A type picks among entities of one
         name or, on the side that is asked for, narrows the answers.
         """
+        answerer, known = self.answerer(), self._known(exclude_known)
+        if relation is not None and is_given(relation) and not (is_given(head) or is_given(tail)):
+            return relation_links(answerer, relation, k, known, head_type, tail_type)
         query = head, relation, tail, head_type, tail_type
-        return self._answerer().answer([query], k, self._known(exclude_known)).drop(columns="query")
+        return answerer.answer([query], k, known).drop(columns="query")
 
     def predict_many(
         self,
@@ -160,31 +248,79 @@ class LinkRun(Run):
         exclude_known: bool = True,
         encoding: str = "utf-8",
         columns: Columns | None = None,
+        skip_unknown: bool = False,
     ) -> pd.DataFrame:
-        """Returns :meth:`predict` for each row of a table. ``query`` counts the rows from 0."""
-        frame, grid = read_queries(queries, self.vocabulary.__contains__, encoding, columns)
-        return self._answer_rows(frame, grid, k, self._known(exclude_known))
+        """Returns :meth:`predict` for each row of a table, with the table's other columns.
 
-    def _answer_rows(
-        self, frame: pd.DataFrame, grid: Grid, k: int, known: TripleIndex | None
-    ) -> pd.DataFrame:
-        rows = frame.itertuples(index=False, name=None)
-        return self._answerer().answer(rows, k, known, lambda i, e: grid.error(frame.index[i], e))
+        ``query`` counts the rows from 0. An unknown name is an error, unless its row is skipped.
+        """
+        table = read_table(self.vocabulary, queries, encoding, columns, whole=False)
+        return answer_table(self.answerer(), table, k, self._known(exclude_known), skip_unknown)
 
     def score(
-        self, triples: Table, encoding: str = "utf-8", columns: Columns | None = None
+        self,
+        triples: Table,
+        encoding: str = "utf-8",
+        columns: Columns | None = None,
+        skip_unknown: bool = False,
     ) -> pd.DataFrame:
-        """Returns each row's head, relation, tail and score. Higher is more plausible."""
-        table = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
-        if isinstance(table, pd.DataFrame) and table.empty:
-            return self._answerer().answer([], 1, None).drop(columns="query")
-        frame, grid = read_queries(table, self.vocabulary.__contains__, encoding, columns)
-        if (blank := (frame.iloc[:, :3] == "").any(axis=1)).any():
-            raise grid.error(first_true(blank), "expected a head, a relation and a tail")
-        scores = self._answer_rows(frame, grid, 1, None).drop(columns="query")
-        if isinstance(table, pd.DataFrame) and len(table) == len(scores):
-            scores.index = table.index
+        """Returns each row's triple, score and probability, and whether it is a known fact."""
+        given = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
+        if isinstance(given, pd.DataFrame) and given.empty:
+            return self.answerer().answer([], 1, None).drop(columns="query")
+        table = read_table(self.vocabulary, given, encoding, columns, whole=True)
+        scores = answer_table(self.answerer(), table, 1, None, skip_unknown)
+        rows = scores.pop("query").to_numpy()
+        if isinstance(given, pd.DataFrame):
+            scores.index = given.index[table.frame.index[rows] - 1]
         return scores
+
+    def explain(
+        self,
+        head: str,
+        relation: str,
+        tail: str,
+        k: int = 3,
+        *,
+        head_type: str | None = None,
+        tail_type: str | None = None,
+    ) -> pd.DataFrame:
+        """Returns up to ``k`` paths of known facts from head to tail, the strongest first.
+
+        A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is how
+        far the link's log-odds fall without those facts. If there is no path, a warning says why.
+        """
+        check_count(k)
+        if not all(map(is_given, (head, relation, tail))):
+            raise ValueError("Expected a head, a relation and a tail to explain")
+        answerer = self.answerer()
+        ids, _ = answerer.parse(head, relation, tail, head_type, tail_type)
+        link = Triples(*torch.tensor(ids, device=self.device).unsqueeze(1))
+        if (found := chains(answerer.scorer, self.graph, link, k)) is None:
+            warnings.warn(
+                f"This run's score uses no paths: {self.settings.model} answers from the entities' "
+                "vectors. For reasons, train --model paths, or a mixture with --mix-weight below 1",
+                stacklevel=2,
+            )
+        elif not found:
+            warnings.warn(
+                "No single path counts for much here. The score rests on what kind of entities "
+                "these are, on their vectors, or on many weak paths",
+                stacklevel=2,
+            )
+        return chain_table(self.graph, found or [])
+
+    def similar(self, entity: str, k: int = 10, *, entity_type: str | None = None) -> pd.DataFrame:
+        """Returns the ``k`` entities of the same type with the highest cosine ``similarity``.
+
+        It compares vectors. An entity without one is compared by the facts that it shares.
+        """
+        check_count(k)
+        own = self.vocabulary.entity(entity, entity_type)
+        ids, similarity = nearest(self.scorer(), self.graph, own, k, self.device)
+        frame = pd.DataFrame(self.vocabulary.describe("entity", ids))
+        frame.insert(1, "similarity", similarity.numpy())
+        return frame
 
     def _known(self, exclude_known: bool) -> TripleIndex | None:
         return self.graph.known_on(self.device) if exclude_known else None
@@ -199,17 +335,10 @@ class LinkRun(Run):
         triples = graph.split(split)[rows_of(split)]
         first_of_relation = pd.Series(triples.rel).drop_duplicates().index[:8]
         picked = triples[torch.tensor(first_of_relation)]
-
-        def about_picked(facts: Triples) -> Triples:
-            return facts[torch.isin(facts.head, picked.head)].unique(graph.num_nodes)
-
         queries = self.vocabulary.frame(*picked.stack()).reindex(columns=list(ROLES), fill_value="")
         rows = queries.assign(tail="", tail_type="").itertuples(index=False, name=None)
-        shown = about_picked(graph.messages_on("cpu").triples).to(self.device)
-        answers = self._answerer().answer(rows, k, TripleIndex(shown, graph.num_nodes))
-        held_out = about_picked(graph.mirrored(Triples.cat([graph.val, graph.test])))
-        found = answers.merge(self.vocabulary.frame(*held_out.stack()), "left", indicator=True)
-        return answers.drop(columns="query").assign(held_out=(found["_merge"] == "both").to_numpy())
+        answers = self.answerer().answer(rows, k, graph.seen_on(self.device))
+        return answers.drop(columns="query").rename(columns={"known": "held_out"})
 
     # Embeddings ##############################################################################
 
@@ -256,25 +385,26 @@ class LinkRun(Run):
         blends = Blends(self.scorer(), np.eye(1 + len(parts)).tolist())
         for split in (split for split in SPLITS[1:] if len(held_out.rows(split)) > 0):
             ranks = held_out.rank(blends, split)
-            results[split] = held_out.summary(ranks, split)
+            results[split] = self._summary(ranks, split)
             for rel, group in ranks.groupby("relation"):
                 relations[graph.relations[int(str(rel))]][split] = metrics(group)
             for part, column in zip(parts.values(), blends.columns[1:], strict=True):
                 part[split] = metrics(ranks.assign(rank=ranks[column]))
         return results | ({"parts": parts} if parts else {}) | {"relations": relations}
 
+    def complete(self, say: Callable[[str], None]) -> None:
+        if len(self.graph.val) == 0 and vars(self).get("calibration") is None:
+            self.calibration = rehearse(self.recipe, self.model, self.settings, self.world, say)
+
+    def result_files(self) -> dict[str, Any]:
+        own = {} if self.calibration is None else {CALIBRATION: self.calibration.as_json()}
+        return super().result_files() | own
+
+    def restore(self, folder: RunFolder) -> None:
+        super().restore(folder)
+        if (saved := folder.calibration()) is not None:
+            self.calibration = Calibration.from_json(saved)
+
     def write_extras(self, folder: Path) -> None:
-        graph = self.graph
-        rows = [
-            {"relation": name, **entry["triples"], **entry.get("test", entry.get("val", {}))}
-            for name, entry in self.metrics.get("relations", {}).items()
-        ]
-        split = "test" if "test" in self.metrics else "validation"
-        tables = {
-            f"Triples and {split} metrics by relation": pd.DataFrame(rows),
-            "Sample predictions, without training facts": self.samples(),
-        }
-        ids = report.map_sample(graph.num_nodes)
-        vectors = self._vectors(ids)
-        points = None if vectors is None else (vectors.cpu(), report.entity_groups(graph, ids))
-        report.write(folder / REPORT, self, self.settings.model, tables, points)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            link_report.write(folder / REPORT, self)

@@ -27,12 +27,15 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def new_manifest(task: str, settings: dict[str, Any], files: dict[str, bytes]) -> Manifest:
+def new_manifest(
+    task: str, source: str, settings: dict[str, Any], files: dict[str, bytes]
+) -> Manifest:
     """The manifest of an unfinished run with these data files."""
     versions = {name: version(name) for name in ("torch", "torch-geometric")}
     return {
         "format": FORMAT,
         "task": task,
+        "data": source,
         "finished": False,
         "settings": settings,
         "versions": {"pyg_relkg": pyg_relkg.__version__, **versions},

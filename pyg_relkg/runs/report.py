@@ -1,6 +1,7 @@
 """One self-contained HTML page about a run."""
 
 import base64
+import hashlib
 import io
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,17 @@ from pyg_relkg.training.trainer import Record, by_part
 MAX_POINTS, MAX_ROWS = 2000, 1000
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195")
 OTHER_COLOUR = "#aaaaaa"
+SEARCH = """
+const box = document.getElementById("search");
+box.addEventListener("input", () => {
+  const words = box.value.toLowerCase().split(" ");
+  for (const row of [...document.querySelectorAll("#links tr")].slice(1)) {
+    const text = [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase();
+    row.hidden = !words.every((word) => text.includes(word));
+  }
+});
+"""
+"""The page allows this one script, by its hash."""
 
 
 def write(
@@ -28,11 +40,15 @@ def write(
     title: str,
     tables: dict[str, pd.DataFrame],
     mapped: tuple[Tensor, np.ndarray] | None,
+    **sections: Any,
 ) -> None:
-    """``mapped`` has a vector and a group for each entity of :func:`map_sample`, if any."""
+    """``mapped`` has a vector and a group for each entity of :func:`map_sample`, if any.
+
+    ``sections`` go to the page's template.
+    """
     held_out = {name: run.metrics[name] for name in ("val", "test") if name in run.metrics}
     headline = pd.DataFrame([{"split": name, **values} for name, values in held_out.items()]).drop(
-        columns="protocol", errors="ignore"
+        columns=["protocol", "mrr_interval_low", "mrr_interval_high"], errors="ignore"
     )
     points, legend = ([], {}) if mapped is None else _map(run, *mapped)
     parts = [
@@ -44,7 +60,11 @@ def write(
     pages.filters["cell"] = _cell
     page = pages.get_template("report.html").render(
         title=title,
+        source=run.source,
         graph=run.graph,
+        lead=next(reversed(held_out.items()), None),
+        script=SEARCH,
+        script_hash=base64.b64encode(hashlib.sha256(SEARCH.encode()).digest()).decode(),
         headline=headline,
         parts=pd.DataFrame(parts),
         protocol=next((values.get("protocol") for values in held_out.values()), None),
@@ -54,6 +74,7 @@ def write(
         tables=tables,
         max_rows=MAX_ROWS,
         settings=run.settings,
+        **sections,
     )
     write_bytes(path, page.encode(errors="replace"))
 

@@ -30,7 +30,8 @@ from pyg_relkg.triples import Triples
 NAMES, GRAPH = "names.json", "graph.safetensors"
 MODEL, METRICS, LOG = "model.safetensors", "metrics.json", "log.jsonl"
 CHECKPOINT, REPORT, PREDICTIONS = "checkpoint.safetensors", "report.html", "predictions.csv"
-FILES = (MANIFEST, NAMES, GRAPH, MODEL, METRICS, LOG, CHECKPOINT, REPORT, PREDICTIONS)
+CALIBRATION = "calibration.json"
+FILES = (MANIFEST, NAMES, GRAPH, MODEL, METRICS, CALIBRATION, LOG, CHECKPOINT, REPORT, PREDICTIONS)
 STAGING, SCRATCH = ".relkg-next", ".partial.tensors"
 
 
@@ -69,6 +70,8 @@ def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> d
     tensors |= {f"x.{name}": x for name, x in graph.features.items()}
     if graph.supervision is not None:
         tensors["supervision"] = graph.supervision
+    if graph.untrained is not None:
+        tensors["untrained"] = graph.untrained
     if graph.benchmark:
         names["benchmark"] = graph.benchmark
         tensors |= {f"negatives.{split}": ids for split, ids in graph.negatives.items()}
@@ -144,6 +147,10 @@ class RunFolder:
     def read(self, name: str) -> bytes:
         return self._checked(name).read_bytes()
 
+    def calibration(self) -> dict[str, Any] | None:
+        is_saved = CALIBRATION in self.manifest()["sha256"]
+        return json.loads(self.read(CALIBRATION)) if is_saved else None
+
     def graph(self) -> tuple[KnowledgeGraph, dict[str, Any]]:
         """The graph, and whatever else was saved with its names."""
         names = json.loads(self.read(NAMES))
@@ -155,6 +162,7 @@ class RunFolder:
             **{key: names.pop(key) for key in ("entities", "relations", "symmetric", "labels")},
             **{name: Triples(*tensors[name]) for name in SPLITS},  # type: ignore[arg-type]
             supervision=tensors.get("supervision"),
+            untrained=tensors.get("untrained"),
             benchmark=names.pop("benchmark", ""),
             negatives=negatives,
             false={s: Triples(*tensors[f"false.{s}"]) for s in SPLITS if f"false.{s}" in tensors},

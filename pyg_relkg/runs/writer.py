@@ -24,6 +24,7 @@ from pyg_relkg.runs.manifest import (
     write_manifest,
 )
 from pyg_relkg.runs.storage import (
+    CALIBRATION,
     CHECKPOINT,
     FILES,
     GRAPH,
@@ -97,14 +98,17 @@ class RunWriter(RunFolder):
                 self._move_up()
             yield
 
-    def begin(self, task: str, settings: dict[str, Any], files: dict[str, bytes]) -> None:
+    def begin(
+        self, task: str, source: str, settings: dict[str, Any], files: dict[str, bytes]
+    ) -> None:
         """Starts the run or its replacement, or goes on with the one that is there."""
-        self._check_replaceable([*files, LOG, MODEL, METRICS, *_extras(task)])
+        results = (METRICS, CALIBRATION) if task == "link" else (METRICS,)
+        self._check_replaceable([*files, LOG, MODEL, *results, *_extras(task)])
         if self.overwrite and (self.path / MANIFEST).exists():
             self._clear_staging()
             self._replacing = True
         folder = self.staging if self._replacing else self.path
-        write_manifest(folder, new_manifest(task, settings, files))
+        write_manifest(folder, new_manifest(task, source, settings, files))
         for name, content in files.items():
             write_bytes(folder / name, content)
 
@@ -122,16 +126,17 @@ class RunWriter(RunFolder):
         self,
         weights: Weights,
         history: list[Record],
-        metrics: dict[str, Any],
+        results: dict[str, Any],
         write_extras: Callable[[Path], None],
     ) -> None:
-        """``write_extras`` writes the files for people into the folder that it is given."""
+        """``results`` are JSON files by name. ``write_extras`` writes the files for people."""
         manifest = self.manifest()
         write_tensors(self.staging / MODEL, weights)
         write_bytes(self.staging / LOG, _log_bytes(history))
-        write_bytes(self.staging / METRICS, json_bytes(metrics))
+        for name, content in results.items():
+            write_bytes(self.staging / name, json_bytes(content))
         write_extras(self.staging)
-        for name in MODEL, LOG, METRICS, *_extras(manifest["task"]):
+        for name in MODEL, LOG, *results, *_extras(manifest["task"]):
             manifest["sha256"][name] = file_digest(self.staging / name)
         write_manifest(self.staging, manifest | {"finished": True})
         self._replacing = False

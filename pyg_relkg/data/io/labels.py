@@ -48,7 +48,7 @@ def read_labels(
     choice = Choice.parse(columns, option, [ROLES[:2], ROLES[:3]], ROLES if classes else ROLES[:3])
     grid, known = choice.with_header(read_grid(source, encoding)), set(names)
     grid = replace(grid, cells=grid.cells.map(clean).astype(grid.cells.dtypes))
-    grid = _with_header(grid, known, classes)
+    grid = with_entity_header(grid, known, classes)
     roles = _roles(grid, choice, known, classes)
 
     frame = grid.select({r: roles[r] for r in ROLES[:3] if r in roles}, optional=not classes)
@@ -71,7 +71,7 @@ def read_labels(
     return Labels(frame, f"Read {grid.source} (columns {found}). For one, {example}{unused}")
 
 
-def _with_header(grid: Grid, known: set[str], classes: bool) -> Grid:
+def with_entity_header(grid: Grid, known: set[str], classes: bool) -> Grid:
     """A header is among the rows above the first one that labels an entity."""
     if grid.header:
         return grid

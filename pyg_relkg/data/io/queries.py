@@ -1,6 +1,7 @@
 """Reads tables of queries."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,16 +11,21 @@ from pyg_relkg.data.io.grid import Grid, Roles
 from pyg_relkg.data.io.header import ROLES, named_roles, with_usual_header
 
 
+class QueryTable(NamedTuple):
+    frame: pd.DataFrame
+    """Head, relation, tail and their types. What a row asks for is empty."""
+    grid: Grid
+    others: pd.DataFrame
+    """The table's other columns, which are the user's own."""
+
+
 def read_queries(
     source: Table,
     is_name: Callable[[str], bool],
     encoding: str = "utf-8",
     columns: Columns | None = None,
-) -> tuple[pd.DataFrame, Grid]:
-    """Returns head, relation, tail and their types for each row, and the grid for errors.
-
-    What a row asks for is empty, or ``?`` unless that is a name in the graph.
-    """
+) -> QueryTable:
+    """What a row asks for is empty, or ``?`` unless that is a name in the graph."""
     choice = Choice.parse(columns, "--columns", [ROLES[:3], ROLES], ROLES)
     grid = _with_header(choice.with_header(read_grid(source, encoding)), is_name)
     roles = {role: i for role, i in named_roles(grid, choice).items() if role in ROLES}
@@ -28,10 +34,23 @@ def read_queries(
     _check_named(grid, roles, choice, is_name)
 
     frame = grid.select(roles, optional=True).reindex(columns=list(ROLES), fill_value="")
-    if is_name("?"):
-        return frame, grid
-    is_whole = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)
-    return frame.mask(is_whole[:, None] & (frame == "?"), ""), grid
+    if not is_name("?"):
+        is_whole = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)
+        frame = frame.mask(is_whole[:, None] & (frame == "?"), "")
+    return QueryTable(frame, grid, _other_columns(source, grid, roles))
+
+
+def _other_columns(source: Table, grid: Grid, roles: Roles) -> pd.DataFrame:
+    """A DataFrame's keep their values as they are, and a file's stay text."""
+    names = grid.header or ("",) * grid.cells.shape[1]
+    columns = [i for i in range(grid.cells.shape[1]) if i not in roles.values()]
+    # An index that pandas or R wrote has no name, and `query` takes its place.
+    columns = [i for i in columns if names[i] or (i in grid.filled and not grid.counts_rows(i))]
+    if isinstance(source, pd.DataFrame) and source.shape[1] == grid.cells.shape[1]:
+        others = source.iloc[grid.cells.index - 1, columns]
+    else:
+        others = grid.cells[columns]
+    return others.set_axis([names[i] or f"column_{i + 1}" for i in columns], axis=1)
 
 
 def _with_header(grid: Grid, is_name: Callable[[str], bool]) -> Grid:

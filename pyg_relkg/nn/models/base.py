@@ -1,17 +1,28 @@
 """What all link models share: bind to a graph, prepare queries, score candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.triples import Triples
 
 Scores = Callable[[Tensor | None], Tensor]
 """Gives a batch's ``[batch, C]`` scores of ``[C]`` or ``[batch, C]`` ids, or of all entities."""
 PartScores = Callable[[Tensor | None], list[Tensor]]
 """Gives a model's scores as :data:`Scores` does, and then those of each of its parts alone."""
+
+
+class Reason(NamedTuple):
+    """A path from a link's anchor to its answer."""
+
+    path: Triples
+    """Its edges in their order. ``r + num_relations`` crosses a fact of ``r`` backward."""
+    weight: float
+    """How far the link's log-odds fall when the path's facts are taken out of the graph."""
 
 
 def alone(scores: Scores) -> PartScores:
@@ -45,6 +56,15 @@ class Binding(ABC):
     def prepare_parts(self, anchor: Tensor, rel: Tensor) -> PartScores:
         """As :meth:`prepare`, but a mixture's function gives its parts' scores after its own."""
         return alone(self.prepare(anchor, rel))
+
+    def reasons(
+        self, link: Triples, count: int, symmetric: Sequence[int] = ()
+    ) -> list[Reason] | None:
+        """Returns the strongest paths for one triple, or ``None`` if the model follows no paths.
+
+        A fact of a ``symmetric`` relation is taken out together with its mirror image.
+        """
+        return None
 
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         """Returns the vectors that are scored for these entities, if the model has any."""

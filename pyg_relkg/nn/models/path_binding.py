@@ -1,13 +1,15 @@
 """A path model on one graph, and the scores of any candidates for a batch of queries."""
 
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.models.base import Binding, Scores
+from pyg_relkg.nn.models.base import Binding, Reason, Scores
 from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.path_reasons import reasons
 from pyg_relkg.nn.models.profiles import CHUNK_SIZE, Profiles
 from pyg_relkg.nn.models.propagation import Queries
 from pyg_relkg.ops.basic import check_range, expand_ranges
@@ -34,7 +36,7 @@ class PathBinding(Binding):
     def __init__(self, model: "PathNet", graph: PathGraph) -> None:
         self.model, self.graph = model, graph
         self.profiles = Profiles(model.profiles, graph)
-        self._sample = graph.sample(SAMPLE_SIZE, torch.Generator().manual_seed(0))
+        self.sample = graph.sample(SAMPLE_SIZE, torch.Generator().manual_seed(0))
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         """Propagates once for ``[queries]`` tail queries, a bounded number at a time.
@@ -58,66 +60,69 @@ class PathBinding(Binding):
         for some in zip(anchor.long().split(step), rel.long().split(step), strict=True):
             found = self.model.propagate(self.profiles, *some)
             # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
-            _, negatives = found.negatives(self._sample)
+            _, negatives = found.negatives(self.sample)
             shift = (found.queries.log_rel - negatives.final.logsumexp(1)).unsqueeze(1)
             parts.append(found.queries._replace(prior=found.queries.prior + shift))
             reached.append(Reached(found.last.reach.node, found.final + shift))
         queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
-        scores = PathScores(self.profiles, queries, reached)
-        return scores if self.model.training else _with_certain_facts(scores, self.graph)
+        return PathScores(self.profiles, queries, reached, marks_facts=not self.model.training)
 
-
-def _with_certain_facts(scores: "PathScores", graph: PathGraph) -> Scores:
-    """Training never scores an edge that it can see, so the model's own score would be noise."""
-    anchor, rel = scores.queries.anchor, scores.queries.rel
-
-    @cache
-    def facts_by_answer() -> tuple[Tensor, Tensor]:
-        query, edge = expand_ranges(*graph.answer_ids(anchor, rel))
-        is_visible = ~graph.adjacency.hidden[edge]
-        answer, order = graph.adjacency.target[edge[is_visible]].long().sort()
-        return query[is_visible][order], answer
-
-    def places(candidates: Tensor | None) -> tuple[Tensor, Tensor]:
-        if candidates is None:
-            return facts_by_answer()
-        if candidates.dim() == 1:
-            query, answer = facts_by_answer()
-            start, end = (torch.searchsorted(answer, candidates.long() + i) for i in (0, 1))
-            column, fact = expand_ranges(start, end - start)
-            return query[fact], column
-        query, column = graph.is_answer(anchor, rel, candidates.long()).nonzero().unbind(1)
-        edges = Triples(anchor[query], rel[query], candidates[query, column].long())
-        is_visible = ~graph.adjacency.hidden[graph.edge_ids(edges)]
-        return query[is_visible], column[is_visible]
-
-    def with_facts(candidates: Tensor | None = None) -> Tensor:
-        found = scores(candidates)
-        return found.index_put_(places(candidates), found.new_zeros(()))
-
-    return with_facts
+    def reasons(self, link: Triples, count: int, symmetric: Sequence[int] = ()) -> list[Reason]:
+        return reasons(self, link, count, symmetric)
 
 
 class PathScores:
-    """Scores candidates for prepared queries, at a cost that depends only on their number."""
+    """Scores candidates for prepared queries, at a cost that depends only on their number.
 
-    def __init__(self, profiles: Profiles, queries: Queries, reached: list[Reached]) -> None:
+    Training never scores an edge that it can see, so the model's own score of one would be noise.
+    With ``marks_facts`` it is 0.
+    """
+
+    def __init__(
+        self, profiles: Profiles, queries: Queries, reached: list[Reached], marks_facts: bool
+    ) -> None:
         self.profiles, self.queries, self._reached = profiles, queries, reached
+        self.graph, self.marks_facts = profiles.graph, marks_facts
         self.num_nodes, self.num_queries = profiles.graph.num_nodes, len(queries.rel)
 
     def __call__(self, candidates: Tensor | None = None) -> Tensor:
         """The ``[queries, C]`` scores of ``[C]`` or ``[queries, C]`` ids, or of all entities."""
         if candidates is None:
-            return self._of_all()
+            return self._marked(self._of_all(), lambda: self._facts)
         check_range("candidates", candidates, self.num_nodes)
-        if candidates.dim() == 1:
-            return self._of_shared(candidates.long())
-        if candidates.dim() == 2 and len(candidates) == self.num_queries:
-            return self._of_own(candidates.long())
+        node = candidates.long()
+        if node.dim() == 1:
+            return self._marked(self._of_shared(node), lambda: self._shared_facts(node))
+        if node.dim() == 2 and len(node) == self.num_queries:
+            return self._marked(self._of_own(node), lambda: self._own_facts(node))
         raise ValueError(
             f"Expected candidates of shape [C] or [{self.num_queries}, C] "
             f"(got {list(candidates.shape)})"
         )
+
+    def _marked(self, scores: Tensor, places: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
+        return scores.index_put_(places(), scores.new_zeros(())) if self.marks_facts else scores
+
+    @cached_property
+    def _facts(self) -> tuple[Tensor, Tensor]:
+        """The query and the answer of each visible edge that answers one, sorted by answer."""
+        query, edge = expand_ranges(*self.graph.answer_ids(self.queries.anchor, self.queries.rel))
+        is_visible = ~self.graph.adjacency.hidden[edge]
+        answer, order = self.graph.adjacency.target[edge[is_visible]].long().sort()
+        return query[is_visible][order], answer
+
+    def _shared_facts(self, node: Tensor) -> tuple[Tensor, Tensor]:
+        query, answer = self._facts
+        start, end = (torch.searchsorted(answer, node + i) for i in (0, 1))
+        column, fact = expand_ranges(start, end - start)
+        return query[fact], column
+
+    def _own_facts(self, node: Tensor) -> tuple[Tensor, Tensor]:
+        graph, anchor, rel = self.graph, self.queries.anchor, self.queries.rel
+        query, column = graph.is_answer(anchor, rel, node).nonzero().unbind(1)
+        edges = Triples(anchor[query], rel[query], node[query, column])
+        is_visible = ~graph.adjacency.hidden[graph.edge_ids(edges)]
+        return query[is_visible], column[is_visible]
 
     def _of_all(self) -> Tensor:
         kinds, kind = self.profiles.graph.lookalikes

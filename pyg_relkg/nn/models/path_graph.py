@@ -1,5 +1,6 @@
 """A graph, indexed for walking outward from any entity."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -163,6 +164,13 @@ class PathGraph:
         node = torch.cat([uniform, self.adjacency.target[edge]]).unique()
         expected = draws * (1 / self.num_nodes + self.degree(node) / self.num_edges)
         return Sample(node, -(-torch.expm1(-expected)).log())  # One over the chance of a draw.
+
+    def private(self) -> "PathGraph":
+        """A copy in which edges can hide while others use this graph."""
+        own, graph = copy.copy(self), self.adjacency
+        changing = "hidden", "row_count", "row_bucket"
+        own.adjacency = graph._replace(**{name: getattr(graph, name).clone() for name in changing})
+        return own
 
     @contextmanager
     def hiding(self, ids: Tensor) -> Iterator[None]:

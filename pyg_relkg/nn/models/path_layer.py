@@ -5,12 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Linear, Parameter, init
 
+from pyg_relkg.nn.models.path_search import TracedHop
 from pyg_relkg.nn.models.profiles import Profiles
 from pyg_relkg.nn.models.propagation import Frontier, Queries
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.hop import MAX_LEVEL, hop, level, score_arrivals
 from pyg_relkg.ops.update import update
 from pyg_relkg.ops.walk import NUM_BUCKETS, NUM_ROLES, Adjacency, Senders, fanout, follow
+from pyg_relkg.triples import Triples
 
 STATE_IN_GATE = 0.25
 """How much a state's own read-out counts in its gate, beside that of its last aggregate."""
@@ -48,6 +50,7 @@ class PathLayer(torch.nn.Module):
         cap: int,
         by_gate: int,
         by_score: int,
+        trace: list[TracedHop] | None = None,
     ) -> Frontier:
         """Follows up to ``budget`` edges a query, and adds ``by_gate + by_score`` states."""
         graph, rel, first = profiles.graph.adjacency, queries.rel, old.reach.size
@@ -63,11 +66,17 @@ class PathLayer(torch.nn.Module):
         gate, read, state_read = (vector / vector.size(1) ** 0.5 for vector in reads)
         at_source, at_target, at_state = self.by_count.cumsum(1)  # [buckets, width] each
         by_counts = ((at_source.unsqueeze(1) + at_target) / 2).exp()
+        scale = (self.by_role[:, None, None] * by_counts).flatten(0, 2)
+        if trace is not None:  # Each edge of the one query becomes a kind of its own.
+            followed = Triples(old.node[edges.state], edges.rel, reach.node[0, edges.column])
+            trace.append(TracedHop(followed, scale.new_ones(len(followed), requires_grad=True)))
+            scale = scale.detach()[edges.kind] * trace[-1].factor.unsqueeze(1)
+            edges = edges._replace(kind=torch.arange(len(scale), device=scale.device).int())
         score, aggregate, logit, states = hop(
             x=old.h * old.gate.sigmoid().unsqueeze(1),
             basis=self.basis,
             mix=queries.mix,
-            scale=(self.by_role[:, None, None] * by_counts).flatten(0, 2),
+            scale=scale,
             gate=gate,
             read=read,
             score=score,

@@ -11,6 +11,7 @@ from pyg_relkg.nn.models.base import LinkModel
 from pyg_relkg.nn.models.path_binding import PathBinding
 from pyg_relkg.nn.models.path_graph import PathGraph
 from pyg_relkg.nn.models.path_layer import PathLayer
+from pyg_relkg.nn.models.path_search import TracedHop
 from pyg_relkg.nn.models.profiles import ProfileEncoder, Profiles
 from pyg_relkg.nn.models.propagation import Frontier, Propagation, Queries
 from pyg_relkg.ops.basic import check_range
@@ -152,8 +153,13 @@ class PathNet(LinkModel):
             )
         return index
 
-    def propagate(self, profiles: Profiles, anchor: Tensor, rel: Tensor) -> Propagation:
-        """Runs all hops for ``[queries]`` tail queries, and returns what they found."""
+    def propagate(
+        self, profiles: Profiles, anchor: Tensor, rel: Tensor, trace: list[TracedHop] | None = None
+    ) -> Propagation:
+        """Runs all hops for ``[queries]`` tail queries, and returns what they found.
+
+        For a single query, ``trace`` gains the edges of each hop.
+        """
         factor = 1 if self.training else self.eval_factor
         budget = self.edge_budget * factor
         queries = self.queries(profiles, anchor, rel)
@@ -164,7 +170,9 @@ class PathNet(LinkModel):
             by_gate = 0 if i == len(self.layers) - 1 else count if i == 0 else count // 2
             # Only a hub's first hop is capped, so that one relation cannot use up the budget.
             cap = self.max_neighbors if i > 0 else max(self.max_neighbors, budget // 8)
-            frontier = layer(profiles, queries, frontier, budget, cap, by_gate, count - by_gate)
+            frontier = layer(
+                profiles, queries, frontier, budget, cap, by_gate, count - by_gate, trace
+            )
         return Propagation(profiles, queries, frontier)
 
     def extra_repr(self) -> str:

@@ -104,6 +104,16 @@ class Profiles:
         self.encoder, self.graph = encoder, graph
         self._all = None if lazy else self._encode_all()
 
+    def on(self, graph: PathGraph) -> "Profiles":
+        """The profiles of a copy of the graph in which a few edges hide."""
+        other = Profiles(self.encoder, graph, lazy=True)
+        if self._all is not None and len(self._all.profile) <= CHUNK_SIZE:  # Quick to copy.
+            *tables, row = self._all
+            changed = self.encoder(graph, graph.adjacency.row_count, graph.changed)
+            profile, context = map(torch.cat, zip(tables, changed, strict=True))
+            other._all = ProfileTable(profile, context, _with_own_rows(row, graph, len(tables[0])))
+        return other
+
     def of(self, node: Tensor) -> ProfileTable:
         if self._all is not None:
             row = self._all.row.index_select(0, node.flatten()).view(node.shape)
@@ -132,8 +142,7 @@ class Profiles:
         count, changed = graph.adjacency.row_ptr.diff(), graph.changed
         parts = [(count, node) for node in kinds.split(CHUNK_SIZE)]
         if len(changed) > 0:
-            own = torch.arange(len(changed), dtype=row.dtype, device=row.device)
-            row = row.index_put((changed,), len(kinds) + own)
+            row = _with_own_rows(row, graph, len(kinds))
             parts.append((graph.adjacency.row_count, changed))
 
         # Filled in place, since joining the parts would hold a large graph's table twice.
@@ -145,3 +154,9 @@ class Profiles:
             profile[rows], context[rows] = self.encoder(graph, counts, node)
             start = rows.stop
         return ProfileTable(profile, context, row)
+
+
+def _with_own_rows(row: Tensor, graph: PathGraph, first: int) -> Tensor:
+    """Gives each entity with a hidden edge a new row, from ``first`` on."""
+    own = torch.arange(len(graph.changed), dtype=row.dtype, device=row.device)
+    return row.index_put((graph.changed,), first + own)

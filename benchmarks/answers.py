@@ -1,0 +1,123 @@
+"""Checks the probabilities, reasons and speed of the default runs that accuracy.py left.
+
+python benchmarks/accuracy.py --data umls codex-s fb15k-237 --models paths+complex
+python benchmarks/answers.py --data umls codex-s fb15k-237
+"""
+
+import argparse
+import statistics
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from common import data_folder, save
+
+import pyg_relkg as relkg
+from pyg_relkg.evaluation.held_out import HeldOut
+from pyg_relkg.evaluation.verdicts import verdict_metrics
+from pyg_relkg.triples import Triples
+
+QUERIES, TOP, EXPLAINED = 3000, 10, 150
+
+
+def random_queries(graph, kind, count):
+    """Of training facts, or with an entity and a relation drawn apart. Half ask for heads."""
+    edges = graph.train.with_reverse(graph.num_relations)
+    first, second = torch.randint(len(edges), (2, count))
+    return edges.head[first], edges.rel[first if kind == "of facts" else second]
+
+
+def calibration(run, kind):
+    graph, answerer = run.graph, run.answerer()
+    anchor, rel = random_queries(graph, kind, QUERIES)
+    limits = answerer.limits(graph.seen_on("cpu"))
+    query, answer, _, chance = answerer.best_tails(anchor, rel, TOP, limits)
+    is_held_out = graph.known_on("cpu").contains(Triples(anchor[query], rel[query], answer))
+    gap = chance - is_held_out.double()
+    error = (10 * chance).long().bincount(gap).abs().sum() / len(gap)
+    return {"error": float(error), "top": float(gap[chance.topk(len(gap) // 10).indices].mean())}
+
+
+@torch.no_grad()
+def score_without(run, link, facts):
+    train = run.graph.train
+    graph = replace(run.graph, train=train[~train.isin(facts, run.graph.num_nodes)])
+    return float(HeldOut(graph).bind(run.model)(link.head, link.rel, link.tail[:, None]))
+
+
+def other_facts(train, path):
+    """For each fact of a path, another at one of its two entities. ``None`` if there is none."""
+    is_free, picked = torch.ones(len(train), dtype=torch.bool), []
+    for fact in path.stack().T:
+        is_free &= (fact != train.stack().T).any(1)
+    for ends in path.edge_index.T:
+        near = (is_free & torch.isin(train.edge_index, ends).any(0)).nonzero().view(-1)
+        if len(near) == 0:
+            return None
+        picked.append(near[torch.randint(len(near), ())])
+        is_free[picked[-1]] = False
+    return train[torch.stack(picked)]
+
+
+def reasons(run):
+    """Explains the best new answer to the queries of test triples."""
+    graph, names, wins, times = run.graph, run.vocabulary, [], []
+
+    def ids(facts):
+        rows = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in facts]
+        return Triples(*torch.tensor(rows).T)
+
+    for head, rel, _ in graph.test.stack().T[torch.randperm(len(graph.test))[:EXPLAINED]].tolist():
+        best = run.predict(graph.names[head], graph.relations[rel], k=1)
+        for link in best.iloc[:, :3].to_numpy().tolist():
+            start, paths = time.perf_counter(), run.explain(*link)
+            times.append(time.perf_counter() - start)
+            if len(paths) and (others := other_facts(graph.train, ids(paths["facts"][0]))):
+                scores = [
+                    score_without(run, ids([link]), f) for f in (ids(paths["facts"][0]), others)
+                ]
+                wins.append(scores[0] < scores[1])
+    return {
+        "with_path": len(wins) / len(times),
+        "wins": statistics.mean(wins),
+        "explain_seconds": statistics.median(times),
+    }
+
+
+def speed(run):
+    graph, times = run.graph, []
+    for head, rel, _ in graph.test.stack().T[torch.randperm(len(graph.test))[:200]].tolist():
+        start, _ = time.perf_counter(), run.predict(graph.names[head], graph.relations[rel])
+        times.append(time.perf_counter() - start)
+    largest, start = graph.relations[graph.train.rel.bincount().argmax()], time.perf_counter()
+    run.predict(relation=largest, k=100)
+    return {"query_seconds": np.median(times), "relation_seconds": time.perf_counter() - start}
+
+
+def false_triples(run):
+    """CoDEx-S has a verified false triple for each held-out fact."""
+    names, false = run.vocabulary, {}
+    for split, stem in ("val", "valid"), ("test", "test"):
+        file = data_folder("codex-s-false") / f"{stem}_negatives.txt"
+        rows = pd.read_csv(file, sep="\t", header=None).to_numpy()
+        rows = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in rows]
+        false[split] = Triples(*torch.tensor(rows).T)
+    return verdict_metrics(run.scorer(), HeldOut(replace(run.graph, false=false)), "test")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs="+", default=["umls", "codex-s", "fb15k-237"])
+    parser.add_argument("--runs", type=Path, default="runs/benchmarks")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for data in args.data:
+        torch.manual_seed(1)
+        run = relkg.load(args.runs / f"{data}_paths+complex_0")
+        row = {kind: calibration(run, kind) for kind in ("of facts", "apart")}
+        row |= speed(run) | reasons(run)
+        save("answers", data, row | (false_triples(run) if data == "codex-s" else {}))

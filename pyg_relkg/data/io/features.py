@@ -1,0 +1,139 @@
+"""Reads a table of node features."""
+
+import re
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyg_relkg._utils.text import clean
+from pyg_relkg.data.graph import KnowledgeGraph
+from pyg_relkg.data.io.columns import Choice, Columns
+from pyg_relkg.data.io.formats import Table, read_grid
+from pyg_relkg.data.io.grid import Grid, first_true
+from pyg_relkg.data.io.labels import COUNTER_WORDS, ENTITY_WORDS, TYPE_WORDS, with_entity_header
+from pyg_relkg.data.io.summary import not_used
+from pyg_relkg.data.vocabulary import Vocabulary
+
+ROLES = "entity", "type"
+MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"
+TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+
+
+def with_features(
+    graph: KnowledgeGraph, source: Table, encoding: str = "utf-8", columns: Columns | None = None
+) -> KnowledgeGraph:
+    """Returns ``graph`` with the numbers of a table that has a row for each entity.
+
+    Columns are sorted by name, so a later table may have them in another order. What neither the
+    table nor the graph has is NaN: see :func:`with_means`.
+    """
+    if isinstance(source, pd.DataFrame) and source.index.inferred_type == "string":
+        source = source.reset_index(allow_duplicates=True)
+    choice = Choice.parse(columns, "--feature-columns", [ROLES[:1], ROLES], ROLES)
+    known = {*graph.names, *graph.labels}
+    grid = with_entity_header(choice.with_header(read_grid(source, encoding)), known, classes=False)
+    roles = _roles(grid, choice, known)
+    others = [i for i in choice.free(grid) if i in grid.filled and i not in roles.values()]
+    others.sort(key=grid.words.__getitem__)
+    numbers = {i: column for i in others if (column := _numbers(grid, i)) is not None}
+    if not numbers:
+        raise ValueError(f"{grid.source} has no column of numbers beside that of the entities")
+
+    x, node = torch.from_numpy(np.stack(list(numbers.values()), 1)), _entities(grid, roles, graph)
+    features = dict(graph.features)
+    for number in graph.node_type[node[node >= 0]].unique().tolist():
+        kind = list(graph.entities)[number]
+        rows = (node >= 0) & (graph.node_type[node] == number)
+        own = x[rows][:, ~x[rows].isnan().all(0)]  # Types may each fill their own columns.
+        if own.size(1) == 0:
+            continue
+        blank = own.new_full((len(graph.entities[kind]), own.size(1)), torch.nan)
+        features[kind] = features.get(kind, blank).float().clone()
+        if features[kind].size(1) != own.size(1):
+            raise ValueError(
+                f"Expected {features[kind].size(1)} features for {kind}, as the graph has "
+                f"(got {own.size(1)} in {grid.source})"
+            )
+        features[kind][node[rows] - graph.starts[kind]] = own
+    unused = not_used(columns=[grid.title(i) for i in others if i not in numbers])
+    told = f"Read {len(numbers)} features of {int((node >= 0).sum()):,} entities from {grid.source}"
+    origin = ". ".join(filter(None, [graph.origin, told + unused]))
+    return replace(graph, features=features, origin=origin)
+
+
+def with_means(graph: KnowledgeGraph) -> KnowledgeGraph:
+    """Returns ``graph`` with each missing feature replaced by the mean of its column."""
+    features = dict(graph.features)
+    for kind, x in graph.features.items():
+        if lacking := int(x.isnan().any(1).sum()):
+            warnings.warn(
+                f"{lacking:,} of the {len(x):,} entities of type {kind} lack some features, and "
+                "get the mean of the others",
+                stacklevel=2,
+            )
+            features[kind] = x.where(~x.isnan(), x.nanmean(0).nan_to_num())
+    return replace(graph, features=features)
+
+
+def _roles(grid: Grid, choice: Choice, known: set[str]) -> dict[str, int]:
+    roles = choice.roles(grid)
+    free = [i for i in choice.free(grid) if i in grid.filled]
+    if "type" not in roles:
+        roles |= choice.the_one(
+            grid, "type", [i for i in free if re.fullmatch(TYPE_WORDS, grid.words[i])]
+        )
+    if "entity" not in roles:
+        names = {i: grid.sample[i].map(clean) for i in free if i not in roles.values()}
+        hits = {i: len(known.intersection(cells.unique())) for i, cells in names.items()}
+        if (most := max(hits.values(), default=0)) == 0:
+            line = grid.first_line
+            raise grid.error(
+                line, f"no column names entities of the graph (got {grid.shown(line)})"
+            )
+        # Where names are numbers, a feature or an index may look like them.
+        fitting = [i for i in hits if 2 * hits[i] > most]
+        fitting = [i for i in fitting if not _is_index(grid, i)] or fitting
+        named = [i for i in fitting if re.fullmatch(ENTITY_WORDS, grid.words[i])]
+        roles["entity"] = (named or fitting)[0]
+    return roles
+
+
+def _is_index(grid: Grid, column: int) -> bool:
+    return bool(grid.header and re.fullmatch(COUNTER_WORDS, grid.words[column]))
+
+
+def _numbers(grid: Grid, column: int) -> np.ndarray | None:
+    """The column as floats, or ``None`` if it holds text or numbers the rows."""
+    if _is_index(grid, column) and (not grid.header[column] or grid.counts_rows(column)):
+        return None
+    cells = grid.cells[column].str.lower().replace(TRUTH)
+    is_given = ~cells.isin(MISSING)
+    text = cells.where(is_given).str.replace(r"^([^.,]*),(?=[^.,]*$)", r"\1.", regex=True)
+    values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    is_number = np.abs(values) <= np.finfo(np.float32).max
+    if 2 * is_number.sum() <= is_given.sum():
+        return None
+    if (is_wrong := is_given & ~is_number).any():
+        line = first_true(is_wrong)
+        found = grid.cells[column][line][:60]
+        raise grid.error(line, f"expected a number in column {grid.title(column)} (got {found!r})")
+    return values.astype(np.float32)
+
+
+def _entities(grid: Grid, roles: dict[str, int], graph: KnowledgeGraph) -> torch.Tensor:
+    """The entity of each row, or -1 if the graph lacks it."""
+    frame, vocabulary = grid.select(roles, optional=True), Vocabulary(graph)
+    kinds = frame["type"] if "type" in frame and graph.is_typed else [""] * len(frame)
+    node, first_lines = [], dict[int, int]()
+    for line, name, kind in zip(frame.index, frame["entity"], kinds, strict=True):
+        entity, *others = vocabulary.candidates(name, kind) or [-1]
+        if others:
+            raise grid.error(line, f"several entities are called {name!r}. Add a column 'type'")
+        first = first_lines.setdefault(entity, line)
+        if entity >= 0 and first != line and grid.row(first) != grid.row(line):
+            raise grid.error(line, f"{name!r} has other features further up")
+        node.append(entity)
+    return torch.tensor(node)

@@ -1,0 +1,79 @@
+"""Yardsticks for an MRR: what counting alone reaches, and how far chance could move it."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.triples import TripleIndex, Triples
+
+RESAMPLES, ANSWERS_AT_ONCE = 2000, 1 << 22
+
+
+def mrr_interval(ranks: pd.DataFrame) -> tuple[float, float]:
+    """A 95% bootstrap interval. A triple's two directions are drawn together."""
+    each = (1 / ranks["rank"].to_numpy()).reshape(ranks["side"].nunique(), -1).mean(0)
+    # Rounded, the triples fall into few classes, so the time does not grow with their number.
+    values, counts = np.unique(each.round(3), return_counts=True)
+    drawn = np.random.default_rng(0).multinomial(len(each), counts / len(each), RESAMPLES)
+    low, high = each.mean() + np.quantile((drawn - counts) @ values / len(each), [0.025, 0.975])
+    return float(low), float(high)
+
+
+class FrequencyBaseline:
+    """Ranks a candidate by how many training facts of the relation have it at that end.
+
+    Its scores ignore the anchor, so ranks come from sorted counts, without scoring every entity.
+    """
+
+    def __init__(self, graph: KnowledgeGraph) -> None:
+        self.graph, facts = graph, graph.messages_on("cpu").triples
+        ends = torch.cat([facts.tail, facts.head])
+        rel = torch.cat([facts.rel, facts.rel + graph.num_relations])
+        self._keys, self._counts = (rel * graph.num_nodes + ends).unique(return_counts=True)
+        self._span = int(self._counts.max()) + 1
+        kind = graph.node_type[self._keys % graph.num_nodes]
+        group = self._keys // graph.num_nodes * len(graph.entities) + kind
+        self._ordered = (group * self._span + self._counts).sort().values
+
+    def scores(self, rel: Tensor, node: Tensor) -> Tensor:
+        keys = rel * self.graph.num_nodes + node
+        place = torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)
+        return self._counts[place].where(self._keys[place] == keys, 0)
+
+    def ranks_among(self, queries: Triples, negatives: Tensor) -> Tensor:
+        """The ranks among each query's own ``[queries, C]`` negatives."""
+        own, ranks = self.scores(queries.rel, queries.tail), []
+        for rows in torch.arange(len(own)).split(max(1, ANSWERS_AT_ONCE // negatives.size(1))):
+            others = self.scores(queries.rel[rows, None], negatives[rows].long())
+            ranks.append(1 + _halves(others, own[rows, None]).sum(1).double() / 2)
+        return torch.cat(ranks)
+
+    def ranks(self, queries: Triples, known: TripleIndex | None) -> Tensor:
+        """The ranks among all entities of a fitting type that are not ``known`` answers."""
+        graph, own = self.graph, self.scores(queries.rel, queries.tail)
+        num_types, sizes = len(graph.entities), torch.tensor(graph.counts)
+        first = (queries.rel.unsqueeze(1) * num_types + torch.arange(num_types)) * self._span
+        start, above, end = (  # [queries, types] each
+            torch.searchsorted(self._ordered, first + offset)
+            for offset in (own.unsqueeze(1), own.unsqueeze(1) + 1, self._span)
+        )
+        ties = torch.where(own.unsqueeze(1) == 0, sizes - (end - above), above - start)
+        halves = 2 * (end - above) + ties
+        if (types := graph.type_constraint("cpu")) is not None:
+            halves *= types.allowed_types(queries.head, queries.rel)
+        halves = halves.sum(1)
+        if known is None:
+            return 1 + (halves - 1).double() / 2  # The answer ties with itself.
+        batch = known.counts(queries.head, queries.rel).cumsum(0) // ANSWERS_AT_ONCE
+        for rows in torch.arange(len(own)).split(batch.unique(return_counts=True)[1].tolist()):
+            query, answer = known.answers(queries.head[rows], queries.rel[rows])
+            others = self.scores(queries.rel[rows][query], answer)
+            halves.index_add_(0, rows[query], _halves(others, own[rows][query]), alpha=-1)
+        return 1 + halves.double() / 2
+
+
+def _halves(others: Tensor, own: Tensor) -> Tensor:
+    """2 for a higher score, and 1 for a tie."""
+    return (others - own).sign() + 1

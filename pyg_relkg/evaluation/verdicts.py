@@ -1,0 +1,64 @@
+"""Tells held-out facts from the triples that the data marks as false."""
+
+import numpy as np
+import torch
+from scipy.stats import rankdata
+
+from pyg_relkg.evaluation.held_out import HeldOut
+from pyg_relkg.evaluation.prediction import score_triples
+from pyg_relkg.evaluation.scoring import Scorer
+from pyg_relkg.triples import Triples
+
+MIN_EXAMPLES = 10
+"""A relation with fewer true or false validation triples takes the common threshold."""
+
+
+def verdict_metrics(scorer: Scorer, held_out: HeldOut, split: str) -> dict[str, float]:
+    """Returns the AUC if the split has false triples, and the accuracy if validation has too."""
+    if (examples := _scored(scorer, held_out, split)) is None:
+        return {}
+    rel, score, is_true = examples
+    if (val := examples if split == "val" else _scored(scorer, held_out, "val")) is None:
+        return {"auc": auc(score, is_true)}
+    verdict = score > thresholds(*val, held_out.graph.num_relations)[rel]
+    return {"accuracy": float((verdict == is_true).mean()), "auc": auc(score, is_true)}
+
+
+def _scored(
+    scorer: Scorer, held_out: HeldOut, split: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The relation, score and truth of each triple. Both directions' queries have a say."""
+    graph = held_out.graph
+    true, false = graph.split(split)[held_out.rows(split)], graph.false.get(split, graph.val[:0])
+    false = false[false.has_relation(held_out.targets)]
+    if len(true) == 0 or len(false) == 0:
+        return None
+    triples = Triples.cat([true, false])
+    both = score_triples(scorer, triples.with_reverse(graph.num_relations).to(held_out.device))
+    score = both.to("cpu", torch.float64).view(2, -1).mean(0)
+    return triples.rel.numpy(), score.numpy(), np.arange(len(triples)) < len(true)
+
+
+def auc(score: np.ndarray, is_true: np.ndarray) -> float:
+    """The chance that a true triple scores above a false one. A tie counts half."""
+    true, false = int(is_true.sum()), int((~is_true).sum())
+    return float((rankdata(score)[is_true].sum() - true * (true + 1) / 2) / (true * false))
+
+
+def thresholds(
+    rel: np.ndarray, score: np.ndarray, is_true: np.ndarray, num_relations: int
+) -> np.ndarray:
+    """For each relation, the score above which a triple is taken as true."""
+    found = np.full(num_relations, _best_threshold(score, is_true))
+    true, false = (np.bincount(rel[own], minlength=num_relations) for own in (is_true, ~is_true))
+    for each in np.flatnonzero(np.minimum(true, false) >= MIN_EXAMPLES):
+        found[each] = _best_threshold(score[rel == each], is_true[rel == each])
+    return found
+
+
+def _best_threshold(score: np.ndarray, is_true: np.ndarray) -> float:
+    values, place = np.unique(score, return_inverse=True)
+    # Each value that goes below the threshold gains its false triples and loses its true ones.
+    gain = np.concatenate([[0], np.bincount(place, 1 - 2 * is_true).cumsum()])
+    between = np.concatenate([[-np.inf], (values[1:] + values[:-1]) / 2, [np.inf]])
+    return float(between[gain.argmax()])

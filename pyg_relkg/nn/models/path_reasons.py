@@ -1,0 +1,55 @@
+"""Weighs the paths behind a path model's score, by taking each out of the graph."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.nn.models.base import Reason
+from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.path_search import TracedHop, strongest_paths
+from pyg_relkg.nn.models.propagation import EXCLUDED
+from pyg_relkg.triples import Triples
+
+if TYPE_CHECKING:
+    from pyg_relkg.nn.models.path_binding import PathBinding
+
+SPARE_PATHS = 2
+"""The gradient only suggests paths, so some more are weighed than were asked for."""
+
+
+@torch.inference_mode(False)
+def reasons(
+    binding: "PathBinding", link: Triples, count: int, symmetric: Sequence[int]
+) -> list[Reason]:
+    """Returns up to ``count`` paths for the one triple of ``link``, the strongest first."""
+    graph = binding.graph.private()
+
+    def log_odds(hidden: Triples, trace: list[TracedHop] | None = None) -> Tensor:
+        """Unlike the score, these still rise when the answer is all but certain."""
+        with graph.hiding(_edges_of(graph, hidden, symmetric)):
+            with torch.no_grad():
+                profiles = binding.profiles.on(graph)
+            found = binding.model.propagate(profiles, link.head, link.rel, trace)
+            node, negatives = found.negatives(binding.sample)
+            score = found.scores(answer := link.tail.unsqueeze(1)).final
+        return score.sum() - negatives.final.where(node != answer, EXCLUDED).logsumexp(1).sum()
+
+    # A fact of the graph is explained by the other facts.
+    hops: list[TracedHop] = []
+    with torch.enable_grad():
+        whole = log_odds(link, hops)
+        paths = strongest_paths(hops, whole, int(link.head), int(link.tail), count + SPARE_PATHS)
+    with torch.no_grad():
+        found = [Reason(path, float(whole - log_odds(Triples.cat([link, path])))) for path in paths]
+    return sorted(found, key=lambda reason: -reason.weight)[:count]
+
+
+def _edges_of(graph: PathGraph, facts: Triples, symmetric: Sequence[int]) -> Tensor:
+    """The edges that the graph has of these facts, of their reverses and of their mirror images."""
+    is_symmetric = torch.isin(facts.rel % graph.num_relations, facts.rel.new_tensor(symmetric))
+    facts = Triples.cat([facts, facts[is_symmetric].flip()])
+    edges = Triples.cat([facts, Triples(facts.tail, graph.reverse(facts.rel), facts.head)])
+    exists = graph.is_answer(edges.head, edges.rel, edges.tail.unsqueeze(1))[:, 0]
+    return graph.edge_ids(edges[exists]).unique()

@@ -1,0 +1,69 @@
+"""What the report of a link run shows."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import torch
+
+from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.runs import report
+from pyg_relkg.runs.discovery import surveyed_links
+from pyg_relkg.runs.explaining import Chain, chains
+
+if TYPE_CHECKING:
+    from pyg_relkg.runs.link_run import LinkRun
+
+ROWS, MAX_PER_RELATION, MAX_RELATIONS, DRAWN = 100, 10, 300, 4
+
+
+def write(path: Path, run: "LinkRun") -> None:
+    graph = run.graph
+    rows = [
+        {"relation": name, **entry["triples"], **entry.get("test", entry.get("val", {}))}
+        for name, entry in run.metrics.get("relations", {}).items()
+    ]
+    split = "test" if "test" in run.metrics else "validation"
+    tables = {f"Triples and {split} metrics by relation": pd.DataFrame(rows)}
+    ids = report.map_sample(graph.num_nodes)
+    with torch.no_grad():
+        vectors = run.scorer().entity_vectors(ids.to(run.device))
+    mapped = (
+        None if vectors is None else (vectors.cpu().nan_to_num(), report.entity_groups(graph, ids))
+    )
+    bins = run.calibration.bins if run.calibration else []
+    report.write(path, run, run.settings.model, tables, mapped, bins=bins, **_new_links(run))
+
+
+def _new_links(run: "LinkRun") -> dict[str, Any]:
+    """The table of new links, with the target relations first, and drawings of its best rows."""
+    graph, answerer = run.graph, run.answerer()
+    by_size = graph.train.rel.bincount().argsort(descending=True, stable=True).tolist()
+    relations = list(dict.fromkeys([*run.targets, *by_size]))[:MAX_RELATIONS]
+    count = min(MAX_PER_RELATION, max(1, ROWS // len(relations)))
+    triples, _, probability = surveyed_links(answerer, run.traits, relations, count)
+
+    is_other = ~triples.has_relation(run.targets)
+    order = (2 * is_other - probability.nan_to_num()).argsort(stable=True).tolist()
+    names, links, drawings = graph.labels or graph.names, [], list[dict[str, Any]]()
+    for i in order:
+        link, is_drawn = triples[i : i + 1], len(drawings) < DRAWN
+        found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
+        head, rel, tail = link.stack()[:, 0].tolist()
+        row = {"head": names[head], "relation": graph.relations[rel], "tail": names[tail]}
+        row |= {"probability": float(probability[i])}
+        if found is not None:
+            row["reason"] = found[0].text(graph) if found else "No single path"
+        links.append(row)
+        if found and is_drawn:
+            drawings.append({"link": row, "paths": [_drawn(graph, chain) for chain in found]})
+    return {"links": pd.DataFrame(links), "drawings": drawings}
+
+
+def _drawn(graph: KnowledgeGraph, chain: Chain) -> dict[str, Any]:
+    names = graph.labels or graph.names
+    return {
+        "weight": chain.weight,
+        "nodes": [names[i] for i in (chain.start, *(step.end for step in chain.steps))],
+        "edges": [(graph.relations[step.rel], step.is_forward) for step in chain.steps],
+    }

@@ -1,0 +1,84 @@
+"""Answers a user's table of queries or candidates, and keeps the table's own columns."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from pyg_relkg.data.io.columns import Columns
+from pyg_relkg.data.io.formats import Table
+from pyg_relkg.data.io.grid import first_true
+from pyg_relkg.data.io.queries import QueryTable, read_queries
+from pyg_relkg.data.vocabulary import Vocabulary
+from pyg_relkg.runs.answering import Answerer
+from pyg_relkg.triples import TripleIndex
+
+MAX_NAMED = 1000
+
+
+def read_table(
+    vocabulary: Vocabulary, source: Table, encoding: str, columns: Columns | None, whole: bool
+) -> QueryTable:
+    """With ``whole``, every row must be a whole triple."""
+    table = read_queries(source, vocabulary.__contains__, encoding, columns)
+    if whole and (blank := (table.frame.iloc[:, :3] == "").any(axis=1)).any():
+        raise table.grid.error(first_true(blank), "expected a head, a relation and a tail")
+    return table
+
+
+def answer_table(
+    answerer: Answerer, table: QueryTable, k: int, known: TripleIndex | None, skip_unknown: bool
+) -> pd.DataFrame:
+    """Returns the answers. ``query`` counts the table's rows from 0, skipped ones too."""
+    frame, grid, others = table
+    kept = np.flatnonzero(~_has_unknown(answerer.vocabulary, table, skip_unknown))
+    rows = frame.iloc[kept].itertuples(index=False, name=None)
+    answers = answerer.answer(rows, k, known, lambda i, e: grid.error(frame.index[kept[i]], e))
+    answers["query"] = kept[answers["query"]]
+    own = others.iloc[answers["query"]].reset_index(drop=True)
+    taken = set(answers.columns)
+    own.columns = pd.Index([_free_name(str(name), taken) for name in own.columns], dtype=object)
+    return pd.concat([answers, own], axis=1) if own.shape[1] else answers
+
+
+def _free_name(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_given"
+    taken.add(name)
+    return name
+
+
+def _has_unknown(vocabulary: Vocabulary, table: QueryTable, skip: bool) -> np.ndarray:
+    """Marks the rows with a name that the run lacks. Unless they are to be skipped, raises."""
+    frame, grid, _ = table
+    marks, missing = np.zeros(len(frame), bool), []
+    for role in "head", "relation", "tail":
+        column = frame.reindex(columns=[role, f"{role}_type"], fill_value="")
+        for line, name, kind in column.drop_duplicates().itertuples(name=None):
+            exists = (
+                vocabulary.has_relation(name)
+                if role == "relation"
+                else vocabulary.candidates(name, kind)
+            )
+            if name and not exists:
+                missing.append((line, role, name, kind))
+        own = [(name, kind) for _, its_role, name, kind in missing if its_role == role]
+        marks |= pd.MultiIndex.from_frame(column).isin(own) if own else False
+    if not missing:
+        return marks
+
+    missing.sort()
+    names = list(dict.fromkeys(name for _, _, name, _ in missing))
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    listed = ", ".join(repr(name[:200]) for name in names[:MAX_NAMED]) + more
+    if skip:
+        message = f"Skipped {int(marks.sum()):,} of {len(marks):,} rows for unknown names: {listed}"
+        warnings.warn(message, stacklevel=4)
+        return marks
+    line, role, name, kind = missing[0]
+    try:
+        vocabulary.relation(name) if role == "relation" else vocabulary.entity(name, kind)
+    except ValueError as error:
+        first = str(error) if str(error).endswith("?") else f"{error}."
+    everyone = f" In all, {len(names):,} names are unknown: {listed}." if names[1:] else ""
+    raise grid.error(line, f"{first}{everyone} Pass --skip-unknown to answer the other rows")

@@ -106,7 +106,7 @@ def false_triples(run):
         rows = pd.read_csv(file, sep="\t", header=None).to_numpy()
         rows = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in rows]
         false[split] = Triples(*torch.tensor(rows).T)
-    return verdict_metrics(run.scorer(), HeldOut(replace(run.graph, false=false)), "test")
+    return verdict_metrics(run.answerer().judge, HeldOut(replace(run.graph, false=false)), "test")
 
 
 if __name__ == "__main__":

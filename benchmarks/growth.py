@@ -59,6 +59,10 @@ def new_entities(seed):
     given, asked = theirs[is_given], theirs[~is_given]
 
     old, _ = timed(relkg.train, tuple(early))
+    # A rare relation may have left with them, and `with_facts` takes no new one.
+    given, asked, everything = (
+        f[f["relation"].isin(old.graph.relations)] for f in (given, asked, everything)
+    )
     later = old.with_facts(given, verbose=False)
     asked, known = (
         f[f[["head", "tail"]].isin(later.graph.names).all(axis=1)] for f in (asked, everything)

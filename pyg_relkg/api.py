@@ -8,12 +8,13 @@ from typing import Any
 
 from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.settings import settings_of
 from pyg_relkg._utils.text import note_lookalikes, say
 from pyg_relkg.config.classifier import ClassifierRecipe
 from pyg_relkg.config.defaults import section
 from pyg_relkg.config.models import CUSTOM, HEADS
 from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
-from pyg_relkg.config.settings import given_settings
+from pyg_relkg.config.settings import Updating, given_settings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.examples import all_for_training, given_examples, with_test_examples
@@ -82,8 +83,8 @@ def train(
     factory = as_factory(model)
     given = given_settings("link", config, settings | {"model": None if factory else model})
     given |= {"model": CUSTOM} if factory else {}
-    if "update_share" in given:
-        raise ValueError("'update_share' is a setting of update, and not of train")
+    if of_update := sorted(given.keys() & settings_of(Updating)):
+        raise ValueError(f"'{of_update[0]}' is a setting of update, and not of train")
     job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
 
     tables = Annotations(names, name_columns, features, feature_columns, _encoding(reading))
@@ -145,7 +146,7 @@ def update(
     graph = annotations.added_to(grown.graph)
     if given.get("all_facts", old.settings.all_facts):
         graph = with_splits(graph, {"all_facts": True})
-    given = update_settings(old, len(graph.train), given)
+    given = update_settings(old, graph, given)
     job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
     recipe = link_recipe(graph, job.values, old.recipe.factory)
     new = job.set_up(LinkRun, recipe, {name: given[name] for name in RATIOS if name in given})

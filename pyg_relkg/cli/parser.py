@@ -8,7 +8,7 @@ from pyg_relkg import __version__
 from pyg_relkg._utils.settings import Setting, settings_of
 from pyg_relkg._utils.text import printable
 from pyg_relkg.config.models import ENCODERS, HEADS, PATHS, default_model
-from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS, UPDATE_SETTINGS
+from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS, UPDATE_SETTINGS, Updating
 
 OWN_MODEL = "package.module:function, which makes a model of your own"
 
@@ -43,7 +43,7 @@ def parser() -> Parser:
         return sub
 
     command("demo", "train, predict, explain and update on a made-up graph of drugs")
-    of_train = [name for name in TASK_SETTINGS["link"] if name != "update_share"]
+    of_train = [name for name in TASK_SETTINGS["link"] if name not in settings_of(Updating)]
     _training_options(command("train", "train a link prediction model"), of_train)
     sub = command("update", "go on training a run on more facts, into a new folder", on_run=True)
     _training_options(sub, UPDATE_SETTINGS, is_update=True)

@@ -18,6 +18,7 @@ from pyg_relkg.optim import RowOptimizer
 from pyg_relkg.training.hiding import EdgeHiding
 from pyg_relkg.training.hiding_groups import hiding_groups
 from pyg_relkg.training.link_objective import LinkObjective
+from pyg_relkg.training.newcomers import lengthen_steps
 from pyg_relkg.training.settings import LinkLoss, Schedule
 from pyg_relkg.training.trainer import Stage
 
@@ -61,7 +62,11 @@ class PredictorRecipe(Recipe):
             self.graph.type_constraint(device),
             world,
         )
-        return Stage(model, objective, self._optimizer(model, settings), settings.group(Schedule))
+        optimizer = self._optimizer(model, settings)
+        if (rows := self.graph.newcomers) is not None:
+            tables = [table.weight for table in model.head.entity_tables()]
+            lengthen_steps(optimizer, tables, rows.to(device), 1 / settings.update_rate)
+        return Stage(model, objective, optimizer, settings.group(Schedule))
 
     def _hiding(
         self, model: nn.LinkPredictor, settings: Settings, device: torch.device

@@ -55,7 +55,12 @@ class MixtureRecipe(Recipe):
 
     def _parts(self, settings: Settings) -> tuple[Settings, Settings]:
         paths = _as_path_settings(settings) | {"model": PATHS, "validate_every": 1}
-        return self.paths.settings(paths), self.embedding.settings(settings)
+        embedding = dict(settings)
+        if (share := settings.get("update_share")) is not None:
+            # The path model reads new facts from the graph, while the embedding has to learn them.
+            paths["update_share"] = share * max(0.5, share)
+            embedding["update_share"] = min(1, 2.5 * share)
+        return self.paths.settings(paths), self.embedding.settings(embedding)
 
     def need(self, settings: Settings) -> Need:
         paths, embedding = self._parts(settings)

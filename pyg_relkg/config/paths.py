@@ -10,7 +10,7 @@ from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
 from pyg_relkg.config.models import PATHS
 from pyg_relkg.config.path_defaults import choose_settings
-from pyg_relkg.config.recipe import UPDATE_RATE, Need, Recipe, weights_need
+from pyg_relkg.config.recipe import Need, Recipe, weights_need
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.preparation import relation_ids
 from pyg_relkg.nn import PathNet
@@ -96,7 +96,7 @@ class PathRecipe(Recipe):
         changes = super().for_update(settings, share)
         queries = share * settings.epochs * settings.epoch_size
         size = max(settings.batch_size, round(queries / changes["epochs"]))
-        return changes | {"epoch_size": size, "lr": UPDATE_RATE * changes["lr"], "decay": 1.0}
+        return changes | {"epoch_size": size, "decay": 1.0}
 
     def check_new_entities(self) -> None:
         return None

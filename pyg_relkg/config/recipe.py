@@ -18,8 +18,6 @@ from pyg_relkg.training.trainer import Stage, Trainer
 
 FLOATS_PER_TRIPLE = 40
 """The indexes of the queries, the messages and the known triples, and room to sort them."""
-UPDATE_RATE = 0.5
-"""An update starts with a fresh optimiser, whose first steps at the full rate would undo much."""
 
 
 class Need(NamedTuple):
@@ -85,7 +83,9 @@ class Recipe(ABC):
         """Returns what changes when a trained model goes on for ``share`` of its epochs."""
         epochs = math.ceil(share * settings.epochs)
         rates = {
-            n: UPDATE_RATE * settings[n] for n in ("lr", "encoder_lr", "matrix_lr") if n in settings
+            n: settings.update_rate * settings[n]
+            for n in ("lr", "encoder_lr", "matrix_lr")
+            if n in settings
         }
         return {"epochs": epochs, "validate_every": min(epochs, settings.validate_every), **rates}
 

@@ -161,6 +161,9 @@ class Updating:
     update_share: float = setting(
         None, "the share of the epochs for which an update trains", 1e-3, 1, kind=float
     )
+    update_rate: float = setting(
+        None, "its factor on the learning rates, except for new entities", 1e-3, 1, kind=float
+    )
 
 
 @dataclass(frozen=True)

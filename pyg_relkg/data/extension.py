@@ -38,8 +38,7 @@ def with_visible_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
     is_seen = torch.isin(group, group[everything.isin(graph.mirrored(facts), size)])
     part = torch.cat([_parts([*map(graph.split, SPLITS)]), _parts([new])]).where(~is_seen, 0)
 
-    untrained = torch.ones(size, dtype=torch.bool)
-    untrained[node] = False if old.untrained is None else old.untrained
+    untrained = _untrained(old, node, size)
     graph = replace(
         _divided(graph, everything, part), untrained=untrained if untrained.any() else None
     )
@@ -68,7 +67,15 @@ def with_training_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
     )
     twins = first[group[count:]]
     part[count:] = twins.where(twins < len(SPLITS), part[count:])
-    return Extension(_divided(graph, everything, part), node, len(everything) - count)
+    newcomers = _untrained(old, node, size).nonzero().view(-1)
+    graph = replace(_divided(graph, everything, part), newcomers=newcomers)
+    return Extension(graph, node, len(everything) - count)
+
+
+def _untrained(old: KnowledgeGraph, node: Tensor, size: int) -> Tensor:
+    untrained = torch.ones(size, dtype=torch.bool)
+    untrained[node] = False if old.untrained is None else old.untrained
+    return untrained
 
 
 def _parts(splits: list[Triples]) -> Tensor:

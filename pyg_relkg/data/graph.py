@@ -57,6 +57,8 @@ class KnowledgeGraph:
     """For each split that has any, the triples that the data marks as false."""
     untrained: Tensor | None = None
     """Marks the entities that came after training, if there are any."""
+    newcomers: Tensor | None = None
+    """During an update, the entities that start without trained vectors. It is not saved."""
     origin: str = ""
     """How the data was read, in words."""
 

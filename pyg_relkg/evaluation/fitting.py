@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-MAX_ITERATIONS = 100
+MAX_ITERATIONS = 60
 
 
 @torch.enable_grad()

@@ -1,42 +1,41 @@
 """Tells held-out facts from the triples that the data marks as false."""
 
+from collections.abc import Callable
+
 import numpy as np
-import torch
 from scipy.stats import rankdata
+from torch import Tensor
 
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.prediction import score_triples
-from pyg_relkg.evaluation.scoring import Scorer
 from pyg_relkg.triples import Triples
 
-MIN_EXAMPLES = 10
-"""A relation with fewer true or false validation triples takes the common threshold."""
+Judge = Callable[[Triples], tuple[Tensor, Tensor]]
+"""Gives the scores and the probabilities of triples."""
 
 
-def verdict_metrics(scorer: Scorer, held_out: HeldOut, split: str) -> dict[str, float]:
+def verdict_metrics(judge: Judge, held_out: HeldOut, split: str) -> dict[str, float]:
     """Returns the AUC if the split has false triples, and the accuracy if validation has too."""
-    if (examples := _scored(scorer, held_out, split)) is None:
+    if (examples := _judged(judge, held_out, split)) is None:
         return {}
     rel, score, is_true = examples
-    if (val := examples if split == "val" else _scored(scorer, held_out, "val")) is None:
+    if (val := examples if split == "val" else _judged(judge, held_out, "val")) is None:
         return {"auc": auc(score, is_true)}
     verdict = score > thresholds(*val, held_out.graph.num_relations)[rel]
     return {"accuracy": float((verdict == is_true).mean()), "auc": auc(score, is_true)}
 
 
-def _scored(
-    scorer: Scorer, held_out: HeldOut, split: str
+def _judged(
+    judge: Judge, held_out: HeldOut, split: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The relation, score and truth of each triple. Both directions' queries have a say."""
+    """The relation, probability and truth of each triple. Scores stand in for no probabilities."""
     graph = held_out.graph
     true, false = graph.split(split)[held_out.rows(split)], graph.false.get(split, graph.val[:0])
     false = false[false.has_relation(held_out.targets)]
     if len(true) == 0 or len(false) == 0:
         return None
-    triples = Triples.cat([true, false])
-    both = score_triples(scorer, triples.with_reverse(graph.num_relations).to(held_out.device))
-    score = both.to("cpu", torch.float64).view(2, -1).mean(0)
-    return triples.rel.numpy(), score.numpy(), np.arange(len(triples)) < len(true)
+    score, probability = judge(triples := Triples.cat([true, false]))
+    merit = score.double() if probability.isnan().any() else probability
+    return triples.rel.numpy(), merit.numpy(), np.arange(len(triples)) < len(true)
 
 
 def auc(score: np.ndarray, is_true: np.ndarray) -> float:
@@ -48,10 +47,13 @@ def auc(score: np.ndarray, is_true: np.ndarray) -> float:
 def thresholds(
     rel: np.ndarray, score: np.ndarray, is_true: np.ndarray, num_relations: int
 ) -> np.ndarray:
-    """For each relation, the score above which a triple is taken as true."""
+    """For each relation, the score above which a triple is taken as true.
+
+    A relation that lacks true or false examples gets the best threshold for all relations.
+    """
     found = np.full(num_relations, _best_threshold(score, is_true))
     true, false = (np.bincount(rel[own], minlength=num_relations) for own in (is_true, ~is_true))
-    for each in np.flatnonzero(np.minimum(true, false) >= MIN_EXAMPLES):
+    for each in np.flatnonzero(np.minimum(true, false) > 0):
         found[each] = _best_threshold(score[rel == each], is_true[rel == each])
     return found
 

@@ -17,7 +17,7 @@ from pyg_relkg.triples import TripleIndex, Triples
 MAX_PAIRS = 10**10
 ANSWERS_AT_ONCE = 1 << 20
 MUTUAL_SHARE, MIN_POOL = 0.9, 1000
-SURVEY_DRAWS, SURVEY_QUERIES = 1 << 18, 2500
+SURVEY_DRAWS, SURVEY_QUERIES, QUERIES_PER_RELATION = 1 << 18, 600, 10
 
 
 class Links(NamedTuple):
@@ -95,7 +95,8 @@ def surveyed_links(
     graph = answerer.graph
     anchor, rel, count = traits.draw(min(SURVEY_DRAWS, 32 * len(graph.train)), relations)
     forward = rel % graph.num_relations
-    size = min(SURVEY_QUERIES, max(len(relations), VALIDATION_SCORES // graph.num_nodes // 4))
+    size = max(SURVEY_QUERIES, QUERIES_PER_RELATION * len(relations))
+    size = min(size, max(len(relations), VALIDATION_SCORES // graph.num_nodes // 4))
     # Each relation gets an equal share of the queries.
     rows = weighted_sample(count / forward.bincount(count)[forward], size)[0].sort().values
     found = Links(graph.train[:0], torch.empty(0), torch.empty(0).double())

@@ -9,7 +9,7 @@ from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.nn import Binding
 from pyg_relkg.triples import Triples
 
-MIN_WEIGHT = 0.1
+MIN_WEIGHT = 0.05
 """Taking out any fact moves the log-odds a little. A lighter path is no reason."""
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from pyg_relkg.config.settings import UPDATE_SETTINGS
+from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.extension import Extension
 from pyg_relkg.data.io.summary import listed, shortened
 from pyg_relkg.nn.models.transfer import carry_over, relation_rows
@@ -11,23 +12,28 @@ from pyg_relkg.nn.models.transfer import carry_over, relation_rows
 if TYPE_CHECKING:
     from pyg_relkg.runs.link_run import LinkRun
 
-MIN_SHARE, SHARE_PER_GROWTH = 0.08, 1.0
+MIN_SHARE, MIN_RATE, NEW_RELATION_RATE = 0.05, 0.15, 0.5
+"""An update's optimiser starts afresh, and its first steps at the full rate would undo much."""
 
 
-def update_settings(old: "LinkRun", num_train: int, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The old run's settings, with a length of training that suits how much is new."""
+def update_settings(
+    old: "LinkRun", graph: KnowledgeGraph, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The old run's settings, with a length and a rate of training that suit how much is new."""
     if fixed := sorted(
         name for name in given.keys() - UPDATE_SETTINGS if given[name] != old.settings.get(name)
     ):
         raise ValueError(
             f"An update keeps the run's {', '.join(fixed)}. To change that, train anew"
         )
-    growth = 1 - (len(old.graph.train) - _unseen(old)) / num_train
-    share = 1.0 if "epochs" in given else min(1.0, MIN_SHARE + SHARE_PER_GROWTH * growth)
+    growth = 1 - (len(old.graph.train) - _unseen(old)) / len(graph.train)
+    share = 1.0 if "epochs" in given else min(1.0, MIN_SHARE + growth)
+    least = NEW_RELATION_RATE if graph.num_relations > old.graph.num_relations else MIN_RATE
+    rate = min(1.0, least + growth)
     kept = {name: value for name, value in old.settings.items() if name != "device"}
     if "epochs" in given and "path_epochs" in kept:
         kept["path_epochs"] = min(kept["path_epochs"], given["epochs"])
-    return kept | {"update_share": round(share, 3)} | dict(given)
+    return kept | {"update_share": round(share, 3), "update_rate": round(rate, 3)} | dict(given)
 
 
 def _unseen(run: "LinkRun") -> int:

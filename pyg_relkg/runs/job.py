@@ -112,7 +112,9 @@ class Job:
         place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
         self.say(f"Training {run.recipe.name} on {place}: {run.recipe.summary(run.settings)}")
         if (share := run.settings.get("update_share")) is not None:
-            self.say(f"This update starts from the old weights, and trains for {share:.0%} of that")
+            self.say(
+                f"This update starts from the old weights, and takes about {share:.0%} of that"
+            )
         with ExitStack() as held:
             if self._train(run, held, callback):
                 run.complete(self.say)

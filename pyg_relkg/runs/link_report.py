@@ -14,7 +14,7 @@ from pyg_relkg.runs.explaining import Chain, chains
 if TYPE_CHECKING:
     from pyg_relkg.runs.link_run import LinkRun
 
-ROWS, MAX_PER_RELATION, MAX_RELATIONS, DRAWN = 100, 10, 300, 4
+ROWS, MAX_PER_RELATION, MAX_RELATIONS, DRAWN = 60, 10, 300, 4
 
 
 def write(path: Path, run: "LinkRun") -> None:

@@ -192,7 +192,9 @@ class LinkRun(Run):
         summary = self._held_out.summary(ranks, split, *options)
         protocol = summary.pop("protocol")
         return (
-            summary | verdict_metrics(self.scorer(), self._held_out, split) | {"protocol": protocol}
+            summary
+            | verdict_metrics(self.answerer().judge, self._held_out, split)
+            | {"protocol": protocol}
         )
 
     def evaluate_by(

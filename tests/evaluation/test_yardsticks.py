@@ -56,6 +56,7 @@ def test_the_interval_is_that_of_a_mean_of_triples():
 def test_auc_and_thresholds():
     rng = np.random.default_rng(0)
     is_true, rel = rng.random(300) < 0.4, np.repeat([0, 1, 2], [148, 148, 4])
+    is_true[-4:] = True
     score = (rng.normal(size=300) + is_true + 3 * rel).round(1)
     assert auc(score, is_true) == pytest.approx(roc_auc_score(is_true, score))
     found = thresholds(rel, score, is_true, 4)
@@ -70,4 +71,8 @@ def test_false_triples_add_accuracy_and_auc(real_data, tmp_path):
         shutil.copytree(real_data(name), tmp_path, dirs_exist_ok=True)
     run = relkg.train(tmp_path, "complex", epochs=3, hidden_channels=32)
     assert run.evaluate() == run.metrics["test"]
-    assert 0.7 < run.metrics["test"]["accuracy"] < run.metrics["test"]["auc"]
+    true, false = (run.score(tmp_path / f"test{end}.txt") for end in ("", "_negatives"))
+    scores = pd.concat([true, false])
+    expected = roc_auc_score(scores["known"], scores["probability"])
+    assert run.metrics["test"]["auc"] == pytest.approx(expected, abs=1e-4)
+    assert run.metrics["test"]["accuracy"] > 0.7

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.ops.basic import pointers, sorted_distinct
+from pyg_relkg.ops.basic import expand_ranges, pointers, sorted_distinct
 from pyg_relkg.ops.walk import Adjacency, bucket_of, contains, row_buckets, rows_of
 from pyg_relkg.triples import Triples, check_key_size
 
@@ -141,12 +141,26 @@ class PathGraph:
             rel = rel.repeat_interleave(node.size(1))
             return row_buckets(self.adjacency, node.flatten(), rel).view(node.shape)
         distinct, place = rel.unique(return_inverse=True)
+        if 2 * len(node) > self.num_nodes:  # These relations have fewer rows than these entities.
+            ptr, rows, owners = self._by_relation
+            slot, at = expand_ranges(ptr[distinct], ptr[distinct + 1] - ptr[distinct])
+            table = self.adjacency.row_bucket.new_zeros(len(distinct), self.num_nodes)
+            table[slot, owners[at]] = self.adjacency.row_bucket[rows[at]]
+            return table[:, node].index_select(0, place)
         slot = rel.new_full((2 * self.num_relations,), len(distinct))  # A spare one for the rest.
         slot[distinct] = torch.arange(len(distinct), device=self.device)
         owner, row = rows_of(self.adjacency, node)
         table = self.adjacency.row_bucket.new_zeros(len(distinct) + 1, len(node))
         table[slot[self.adjacency.row_rel[row]], owner] = self.adjacency.row_bucket[row]
         return table.index_select(0, place)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _by_relation(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Where each relation's rows start; the rows; and their entities."""
+        rel, rows = self.adjacency.row_rel.long().sort(stable=True)
+        owners = torch.repeat_interleave(self.adjacency.node_ptr.diff())[rows]
+        return pointers(rel, 2 * self.num_relations), rows, owners
 
     def degree(self, node: Tensor) -> Tensor:
         """How many edges leave each entity, hidden or not."""

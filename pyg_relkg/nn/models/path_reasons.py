@@ -15,8 +15,8 @@ from pyg_relkg.triples import Triples
 if TYPE_CHECKING:
     from pyg_relkg.nn.models.path_binding import PathBinding
 
-SPARE_PATHS = 2
-"""The gradient only suggests paths, so some more are weighed than were asked for."""
+SPARE_PATHS = 1
+"""The gradient only suggests paths, so more are weighed than were asked for."""
 
 
 @torch.inference_mode(False)

@@ -88,7 +88,9 @@ def test_the_wheel_runs_the_demo(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert float(re.search(r"mrr +(\S+)", result.stdout)[1]) > 0.8 and "married_to" in result.stdout
+    assert float(re.search(r"mrr +(\S+)", result.stdout)[1]) > 0.8
+    assert re.search(r"new drug +treats +disease7", result.stdout)
+    assert re.search(r"path\n.* -targets-> gene\d+ <-involves- disease\d+\n", result.stdout)
 
 
 def test_the_tables_show_the_saved_results(monkeypatch):

@@ -5,7 +5,7 @@ import random
 from pyg_relkg import api
 from pyg_relkg.cli.printing import show_metrics, show_table
 
-DRUGS, GENES, DISEASES, UNTESTED = 300, 60, 20, 10
+DRUGS, GENES, DISEASES, UNTESTED = 300, 240, 80, 10
 
 
 def drug_facts() -> list[dict[str, str]]:

@@ -44,7 +44,7 @@ def show_table(frame: pd.DataFrame, as_json: bool) -> None:
         *([_text(value) for value in row.values()] for row in records),
     ]
     widths = [min(60, max(map(len, column))) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if dtype.kind in "if" else str.ljust for dtype in frame.dtypes]
+    pads = [str.rjust if dtype.kind in "ifb" else str.ljust for dtype in frame.dtypes]
     for row in rows:
         cells = (pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
         print("  ".join(cells).rstrip())

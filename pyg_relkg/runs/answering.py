@@ -7,6 +7,7 @@ from numbers import Integral
 
 import pandas as pd
 import torch
+from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from pyg_relkg._utils.text import clean, unknown
@@ -151,12 +152,15 @@ class Answerer:
             asked = asked if blank == TAIL else asked.flip(relations)
             return self.best_tails(asked.head, asked.rel, k, limits)
         ends = asked.head.to(self.device), asked.tail.to(self.device)
-        top = top_relations(self.scorer, *ends, relations, k, limits)
+        top = top_relations(self.scorer, *ends, relations, relations, limits)
         rel, score = top.node.cpu(), top.scores[0].float().cpu()
         heads = asked.head.repeat_interleave(rel.size(1))
         chance = self.chance(heads, rel.clamp(min=0).flatten(), score.reshape(-1, 1))
-        # Each relation has a curve of its own, so a lower score could get a higher probability.
-        chance = chance.view_as(rel).cummin(1).values
+        # Each relation has its own curve. Where that would reverse the order, answers share a mean.
+        chance, is_real = chance.view_as(rel), rel >= 0
+        for row, real in zip(chance, is_real, strict=True):
+            row[real] = torch.tensor(isotonic_regression(row[real], increasing=False).x.copy())
+        rel, score, chance = rel[:, :k], score[:, :k], chance[:, :k]
         place = (rel >= 0).nonzero(as_tuple=True)
         return place[0], rel[place], score[place], chance[place]
 

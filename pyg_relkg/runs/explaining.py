@@ -9,9 +9,6 @@ from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.nn import Binding
 from pyg_relkg.triples import Triples
 
-MIN_WEIGHT = 0.05
-"""Taking out any fact moves the log-odds a little. A lighter path is no reason."""
-
 
 class Step(NamedTuple):
     """A fact on a path, and whether the path crosses it from head to tail."""
@@ -48,7 +45,6 @@ def chains(scorer: Binding, graph: KnowledgeGraph, link: Triples, k: int) -> lis
     return [
         Chain(int(link.head), [_step(graph, *edge) for edge in path.stack().T.tolist()], weight)
         for path, weight in reasons
-        if weight >= MIN_WEIGHT
     ]
 
 
@@ -59,6 +55,26 @@ def _step(graph: KnowledgeGraph, source: int, rel: int, target: int) -> Step:
             torch.any((train.head == source) & (train.rel == rel) & (train.tail == target))
         )
     return Step(source, rel, target, True) if is_forward else Step(target, rel, source, False)
+
+
+def caveat(model: str, found: list[Chain] | None, is_unused: bool) -> str:
+    """What to say if the score rests on no path. ``is_unused``: the path model has no weight."""
+    if found is None:
+        return (
+            f"This run's score uses no paths: {model} answers from the entities' vectors. For "
+            "reasons, train --model paths or a mixture such as paths+complex"
+        )
+    if not found:
+        return (
+            "No single path counts for much here. The score rests on what kind of entities these "
+            "are, on their vectors, or on many weak paths"
+        )
+    if is_unused:
+        return (
+            "This run's score uses no paths, since its embedding did best alone. These are the "
+            "reasons that its path model gives"
+        )
+    return ""
 
 
 def chain_table(graph: KnowledgeGraph, found: list[Chain]) -> pd.DataFrame:

@@ -48,7 +48,9 @@ def _new_links(run: "LinkRun") -> dict[str, Any]:
     names, links, drawings = graph.labels or graph.names, [], list[dict[str, Any]]()
     for i in order:
         link, is_drawn = triples[i : i + 1], len(drawings) < DRAWN
-        found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
+        found = None
+        if not run.stopped_before_paths:
+            found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
         head, rel, tail = link.stack()[:, 0].tolist()
         row = {"head": names[head], "relation": graph.relations[rel], "tail": names[tail]}
         row |= {"probability": float(probability[i])}

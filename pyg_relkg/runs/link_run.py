@@ -40,7 +40,7 @@ from pyg_relkg.runs import link_report
 from pyg_relkg.runs.answering import Answerer, check_count, is_given
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.discovery import relation_links
-from pyg_relkg.runs.explaining import chain_table, chains
+from pyg_relkg.runs.explaining import caveat, chain_table, chains
 from pyg_relkg.runs.growing import growth_note, inherit_weights
 from pyg_relkg.runs.rehearsal import rehearse
 from pyg_relkg.runs.screening import answer_table, read_table
@@ -173,8 +173,13 @@ class LinkRun(Run):
             other.calibration = self.calibration and self.calibration.of_paths()
         return other
 
+    @property
+    def stopped_before_paths(self) -> bool:
+        """:meta private:"""
+        return bool(self.history) and self.history[-1].get("part", PATHS) != PATHS
+
     def _check_paths_trained(self) -> None:
-        if self.history and self.history[-1].get("part", PATHS) != PATHS:
+        if self.stopped_before_paths:
             raise ValueError(f"This run stopped before its {PATHS} part was trained")
 
     # Evaluation ##############################################################################
@@ -289,8 +294,8 @@ class LinkRun(Run):
     ) -> pd.DataFrame:
         """Returns up to ``k`` paths of known facts from head to tail, the strongest first.
 
-        A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is how
-        far the link's log-odds fall without those facts. If there is no path, a warning says why.
+        A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is the
+        path's share of the link's log-odds. If the score rests on no path, a warning says so.
         """
         check_count(k)
         if not all(map(is_given, (head, relation, tail))):
@@ -298,18 +303,11 @@ class LinkRun(Run):
         answerer = self.answerer()
         ids, _ = answerer.parse(head, relation, tail, head_type, tail_type)
         link = Triples(*torch.tensor(ids, device=self.device).unsqueeze(1))
-        if (found := chains(answerer.scorer, self.graph, link, k)) is None:
-            warnings.warn(
-                f"This run's score uses no paths: {self.settings.model} answers from the entities' "
-                "vectors. For reasons, train --model paths, or a mixture with --mix-weight below 1",
-                stacklevel=2,
-            )
-        elif not found:
-            warnings.warn(
-                "No single path counts for much here. The score rests on what kind of entities "
-                "these are, on their vectors, or on many weak paths",
-                stacklevel=2,
-            )
+        found = None if self.stopped_before_paths else chains(answerer.scorer, self.graph, link, k)
+        is_new = self.graph.untrained is not None and self.graph.untrained[ids[::2]].any()
+        is_unused = self.recipe.part_weights(self.model).get(PATHS) == 0 and not is_new
+        if note := caveat(self.settings.model, found, is_unused):
+            warnings.warn(note, stacklevel=2)
         return chain_table(self.graph, found or [])
 
     def similar(self, entity: str, k: int = 10, *, entity_type: str | None = None) -> pd.DataFrame:

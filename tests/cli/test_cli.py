@@ -50,7 +50,7 @@ def test_train_evaluate_predict(cli):
         ("train family --out bad.toml", "not a run"),
         ("evaluate nowhere", "not a run folder"),
         ("evaluate RUN --hits 0", "at least 1"),
-        ("predict RUN --relation child_of", "two of"),
+        ("predict RUN --head nobody", "two of"),
         ("predict RUN --head Nobody --relation child_of", "Unknown entity 'Nobody'"),
         ("predict RUN --queries missing.csv", "missing.csv"),
         ("export RUN out.xyz", ".npz"),

@@ -44,13 +44,14 @@ def mrr(model, graph):
     return metrics(held_out.rank(held_out.bind(model), "test"))["mrr"]
 
 
-def test_the_gate_learns_which_part_to_trust_for_each_relation(case):
+def test_the_gate_learns_which_part_to_trust_for_each_relation(case, monkeypatch):
+    monkeypatch.setattr(mixing, "best_of", lambda _: 0.5)  # All weights do alike here.
     graph, tables = case
     gated, plain = (Mixture(*map(Table, tables), gate=gate) for gate in (MixGate(2), None))
     for model in gated, plain:
         mixing.choose_mix(model, HeldOut(graph))
-    ideal = mrr(Table(tables[[0, 1, 0, 1], range(4)]), graph)
-    assert mrr(gated, graph) > 0.95 * ideal and mrr(plain, graph) < 0.6 * ideal
+    assert mrr(gated, graph) > 0.95 * mrr(Table(tables[[0, 1, 0, 1], range(4)]), graph)
+    assert mrr(gated, graph) > 1.5 * mrr(plain, graph)
     # The best scores stay where the plain sum has them, so relations can be compared.
     for rel in torch.arange(4).unsqueeze(1).expand(4, 300):
         tops = (

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.isotonic import IsotonicRegression
 
 import pyg_relkg as relkg
 from tests.data.test_split import random_facts, users_graph
@@ -42,9 +43,11 @@ def test_predictions_are_the_best_scores(family_run, asked, exclude_known):
         facts = known(family_run)
         scores = scores[[row[:3] not in facts for row in scores.itertuples(index=False)]]
     answers = family_run.predict(**query | {asked: None}, k=5, exclude_known=exclude_known)
-    pd.testing.assert_frame_equal(
-        answers, scores.nlargest(5, "score").reset_index(drop=True), atol=1e-4
+    expected = scores.sort_values("score", ascending=False, ignore_index=True)
+    expected["probability"] = IsotonicRegression().fit_transform(
+        -expected.index, expected["probability"]
     )
+    pd.testing.assert_frame_equal(answers, expected.head(5), atol=1e-4)
 
 
 def test_predictions_agree_with_the_ranks_on_both_sides(family_run):
@@ -205,10 +208,10 @@ def test_names_stay_exact_and_stay_text(tmp_path, cli):
     cli(*query, "--out", "a.csv")
     assert set(pd.read_csv("a.csv")["relation"]) == {"'=1+1"}
 
-    tags, texts, page = set(), [], HTMLParser()
-    page.handle_starttag, page.handle_data = lambda tag, _: tags.add(tag), texts.append
+    tags, texts, page = [], [], HTMLParser()
+    page.handle_starttag, page.handle_data = lambda tag, _: tags.append(tag), texts.append
     page.feed((tmp_path / "run/report.html").read_text())
-    assert {"img", "circle", "table"} <= tags and "script" not in tags
+    assert {"img", "circle", "table"} <= set(tags) and tags.count("script") == 1  # The search.
     assert "<script>x</script>" in texts
 
 

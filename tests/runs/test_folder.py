@@ -55,7 +55,7 @@ def test_every_format_still_opens(version):
     if version == 1:  # Its fourth query's stored answers begin with the head itself.
         expected = expected.drop(9).reset_index(drop=True)
         answers = answers.drop(11).reset_index(drop=True)
-    pd.testing.assert_frame_equal(answers, expected, check_dtype=False, atol=1e-4)
+    pd.testing.assert_frame_equal(answers[expected.columns], expected, check_dtype=False, atol=1e-4)
     assert run.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)
 
 

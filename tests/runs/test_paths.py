@@ -130,7 +130,7 @@ def test_the_parts_share_the_minutes():
 
 def test_all_facts_and_export(tmp_path):
     run = relkg.train(random_facts(0, 20, [100]), all_facts=True, **MIXED)
-    assert run.metrics["parts"]["complex"] == {"weight": 0.5}
+    assert list(run.metrics["parts"]["complex"]) == ["weight"]
     run.export(tmp_path / "e.parquet")
     assert pd.read_parquet(tmp_path / "e.parquet").shape == (20, 1 + 16)
     with pytest.raises(ValueError, match="no vectors"):

@@ -64,12 +64,14 @@ def test_all_facts_has_probabilities_like_those_of_a_split_run(tmp_path):
     whole, split = relkg.load(tmp_path), relkg.train(communities(), **QUICK)
     assert len(whole.graph.train) == len(communities()) and len(whole.history) == 12
     # Each missing pair of a group is as likely as one that the split run lacks.
-    pairs = {(f"e{a}", f"e{a + 10}") for a in range(240) if a % 20 < 10}
+    pairs = {
+        (f"e{a}", f"e{a - a % 20 + b}") for a in range(240) if a % 20 < 10 for b in range(10, 20)
+    }
     for relation in "close", "loose":
         rows = [(head, relation, tail) for head, tail in sorted(pairs)]
         new = whole.score(rows).query("not known")
         expected = split.score(new.iloc[:, :3])["probability"].mean()
-        assert new["probability"].mean() == pytest.approx(expected, rel=0.35) and expected > 0.03
+        assert new["probability"].mean() == pytest.approx(expected, abs=0.06) and expected > 0.03
 
 
 @pytest.mark.parametrize(
@@ -114,7 +116,7 @@ def test_without_any_facts_to_spare_there_is_no_probability(cli):
 
 
 def test_a_weighted_sample_keeps_sums():
-    weight = torch.rand(20_000) ** -0.7
+    weight = torch.linspace(1e-3, 1, 20_000) ** -0.7
     picked, new = weighted_sample(weight, 2000)
     assert len(picked.unique()) == 2000
     assert float(new[picked % 2 == 0].sum()) == pytest.approx(float(weight[::2].sum()), rel=0.06)

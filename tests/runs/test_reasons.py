@@ -20,6 +20,7 @@ def test_the_first_path_is_the_planted_rule(drug_run):
 
 
 def test_a_weight_is_the_fall_of_the_log_odds_without_the_facts(drug_run):
+    # With two hops, no other path crosses this one.
     graph, names = drug_run.graph, drug_run.vocabulary
     first = drug_run.explain("d3", "treats", "s3").iloc[0]
     ids = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in first["facts"]]
@@ -46,7 +47,7 @@ def test_a_known_fact_is_explained_by_the_others(drug_run):
 
 
 def test_paths_are_connected_training_facts_as_the_data_has_them(drug_run, monkeypatch):
-    monkeypatch.setattr("pyg_relkg.runs.explaining.MIN_WEIGHT", -float("inf"))
+    monkeypatch.setattr("pyg_relkg.nn.models.path_reasons.MIN_FALL", -float("inf"))
     train, crossed = named(drug_run, "train"), set()
     for a, _, b in sorted(fact for fact in train if fact[1] == "meets")[:8]:
         for start, other in (a, b), (b, a):

@@ -22,7 +22,7 @@ class Reason(NamedTuple):
     path: Triples
     """Its edges in their order. ``r + num_relations`` crosses a fact of ``r`` backward."""
     weight: float
-    """How far the link's log-odds fall when the path's facts are taken out of the graph."""
+    """The path's share of how far the link's log-odds fall without the path's facts."""
 
 
 def alone(scores: Scores) -> PartScores:

@@ -106,8 +106,7 @@ class _MixtureBinding(Binding):
     def reasons(
         self, link: Triples, count: int, symmetric: Sequence[int] = ()
     ) -> list[Reason] | None:
-        is_new = self.untrained is not None and bool(self.untrained[link.edge_index].any())
-        return self.paths.reasons(link, count, symmetric) if is_new or self.weight < 1 else None
+        return self.paths.reasons(link, count, symmetric)
 
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         vectors = self.embedding.entity_vectors(ids)

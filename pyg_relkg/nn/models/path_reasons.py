@@ -15,6 +15,8 @@ from pyg_relkg.triples import Triples
 if TYPE_CHECKING:
     from pyg_relkg.nn.models.path_binding import PathBinding
 
+MIN_FALL = 0.1
+"""Taking out any fact moves the log-odds a little. A path that does less is no reason."""
 SPARE_PATHS = 1
 """The gradient only suggests paths, so more are weighed than were asked for."""
 
@@ -42,7 +44,13 @@ def reasons(
         whole = log_odds(link, hops)
         paths = strongest_paths(hops, whole, int(link.head), int(link.tail), count + SPARE_PATHS)
     with torch.no_grad():
-        found = [Reason(path, float(whole - log_odds(Triples.cat([link, path])))) for path in paths]
+        falls = [float(whole - log_odds(Triples.cat([link, path]))) for path, _ in paths]
+    # Taking a path out also breaks the paths that cross it, so it gets only its share of the fall.
+    found = [
+        Reason(path, share * fall)
+        for (path, share), fall in zip(paths, falls, strict=True)
+        if fall >= MIN_FALL
+    ]
     return sorted(found, key=lambda reason: -reason.weight)[:count]
 
 

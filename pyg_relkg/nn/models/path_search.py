@@ -1,6 +1,7 @@
 """Finds the paths along which most of a score flows."""
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,6 +11,8 @@ from torch import Tensor
 from pyg_relkg.triples import Triples
 
 BEAM = 24
+BREVITY = 0.1
+"""A factor for each edge of a path. Of two paths that say much the same, the shorter is clearer."""
 FLOOR = 0.05
 """Layer normalisation can hide the only edge into a state from the gradient, so each gets some."""
 
@@ -31,11 +34,13 @@ class _Suffix(NamedTuple):
 
 def strongest_paths(
     hops: list[TracedHop], score: Tensor, anchor: int, answer: int, count: int
-) -> list[Triples]:
+) -> list[tuple[Triples, float]]:
     """Returns up to ``count`` paths from ``anchor`` to ``answer`` that visit no entity twice.
 
     An edge into the answer carries what the gradient gives it. Going backward, each entity divides
     that among its own incoming edges, in proportion to their gradients.
+
+    Each path comes with its share of the flow along all paths that have a link in common with it.
     """
     gains = torch.autograd.grad(score, [hop.factor for hop in hops], materialize_grads=True)
     head, rel, tail = Triples.cat(hop.edges for hop in hops).stack().cpu().numpy()
@@ -48,7 +53,7 @@ def strongest_paths(
         is_wanted = edges["tail"].isin([suffix.nodes[0] for suffix in beam])
         shares = _shares(edges[is_wanted & (edges["hop"] <= last_hop)])
         longer = [
-            _Suffix(flow * share, (source, *nodes), (edge_rel, *rels))
+            _Suffix(flow * share * BREVITY, (source, *nodes), (edge_rel, *rels))
             for flow, nodes, rels in beam
             for source, edge_rel, share in shares[nodes[0]]
             if source == anchor or source not in nodes
@@ -57,10 +62,13 @@ def strongest_paths(
         whole += [suffix for suffix in longer if suffix.nodes[0] == anchor]
         beam = [suffix for suffix in longer if suffix.nodes[0] != anchor][:BEAM]
     whole.sort(key=lambda path: -path.flow)
-    return [
-        Triples(*torch.tensor([nodes[:-1], rels, nodes[1:]], device=score.device))
-        for _, nodes, rels in whole[:count]
-    ]
+    links = [{frozenset(pair) for pair in pairwise(path.nodes)} for path in whole]
+    found = []
+    for (flow, nodes, rels), own in zip(whole[:count], links, strict=False):
+        total = sum(path.flow for path, its in zip(whole, links, strict=True) if own & its)
+        edges_of_path = torch.tensor([nodes[:-1], rels, nodes[1:]], device=score.device)
+        found.append((Triples(*edges_of_path), flow / total))
+    return found
 
 
 def _shares(edges: pd.DataFrame) -> dict[int, list[tuple[int, int, float]]]:

@@ -102,29 +102,29 @@ class Profiles:
 
     def __init__(self, encoder: ProfileEncoder, graph: PathGraph, lazy: bool = False) -> None:
         self.encoder, self.graph = encoder, graph
-        self._all = None if lazy else self._encode_all()
+        self.table = None if lazy else self._encode_all()
 
     def on(self, graph: PathGraph) -> "Profiles":
         """The profiles of a copy of the graph in which a few edges hide."""
         other = Profiles(self.encoder, graph, lazy=True)
-        if self._all is not None and len(self._all.profile) <= CHUNK_SIZE:  # Quick to copy.
-            *tables, row = self._all
+        if self.table is not None and len(self.table.profile) <= CHUNK_SIZE:  # Quick to copy.
+            *tables, row = self.table
             changed = self.encoder(graph, graph.adjacency.row_count, graph.changed)
             profile, context = map(torch.cat, zip(tables, changed, strict=True))
-            other._all = ProfileTable(profile, context, _with_own_rows(row, graph, len(tables[0])))
+            other.table = ProfileTable(profile, context, _with_own_rows(row, graph, len(tables[0])))
         return other
 
     def of(self, node: Tensor) -> ProfileTable:
-        if self._all is not None:
-            row = self._all.row.index_select(0, node.flatten()).view(node.shape)
-            return self._all._replace(row=row)
+        if self.table is not None:
+            row = self.table.row.index_select(0, node.flatten()).view(node.shape)
+            return self.table._replace(row=row)
         node, row = node.unique(return_inverse=True)
         profile, context = self.encoder(self.graph, self.graph.adjacency.row_count, node.long())
         return ProfileTable(profile, context, row.int())
 
     def of_arrivals(self, reach: Reach, first: Tensor) -> ProfileTable:
         """For the columns of ``reach`` from ``first`` on. The rows of the others mean nothing."""
-        if self._all is not None:
+        if self.table is not None:
             return self.of(reach.node)
         columns = torch.arange(reach.node.size(1), device=first.device)
         is_new = (columns >= first.unsqueeze(1)) & (columns < reach.size.unsqueeze(1))

@@ -159,7 +159,7 @@ def test_row_numbers_do_not_stand_in_for_unknown_entities():
 def test_the_columns_of_queries_can_be_named(tmp_path):
     (tmp_path / "q.csv").write_text("n,disease,how\n0,b,r\n1,a,r\n")
     is_name = {"a", "b", "r"}.__contains__
-    frame, _ = read_queries(tmp_path / "q.csv", is_name, columns="tail=disease,relation=how")
+    frame, *_ = read_queries(tmp_path / "q.csv", is_name, columns="tail=disease,relation=how")
     assert frame.to_numpy()[:, :3].tolist() == [["", "r", "b"], ["", "r", "a"]]
 
 
@@ -197,5 +197,5 @@ def test_a_label_that_is_a_name_is_no_class():
 )
 def test_layouts_of_queries(text, columns, tmp_path):
     (tmp_path / "q.csv").write_text(text)
-    frame, _ = read_queries(tmp_path / "q.csv", {"a", "b", "r"}.__contains__, columns=columns)
+    frame, *_ = read_queries(tmp_path / "q.csv", {"a", "b", "r"}.__contains__, columns=columns)
     assert frame.to_numpy()[:, :3].tolist() == [["a", "r", ""], ["b", "r", ""]]

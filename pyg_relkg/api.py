@@ -28,7 +28,7 @@ from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
 from pyg_relkg.datasets.opening import data_name, open_graph
 from pyg_relkg.runs.classifier_run import ClassifierRun
-from pyg_relkg.runs.growing import growth_note, inherit_weights, update_settings
+from pyg_relkg.runs.growing import annotated, growth_note, inherit_weights, update_settings
 from pyg_relkg.runs.job import RATIOS, Job
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.runs.resuming import saved_graph
@@ -124,7 +124,7 @@ def update(
         out: The folder of the new run.
         model: For a model of your own in a folder, the function that :func:`train` was given.
         **options: The options of :func:`read_triples`, ``names`` and ``features``, and settings
-            for the length and the rate of training. The other settings are the old run's.
+            such as ``epochs`` and ``all_facts``. The other settings are the old run's.
 
     Returns:
         The new run.
@@ -143,7 +143,7 @@ def update(
     given = given_settings("link", None, settings)
 
     grown = with_training_facts(old.graph, _read(data, reading))
-    graph = annotations.added_to(grown.graph)
+    graph = annotated(old, grown.graph, annotations)
     if given.get("all_facts", old.settings.all_facts):
         graph = with_splits(graph, {"all_facts": True})
     given = update_settings(old, graph, given)

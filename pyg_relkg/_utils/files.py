@@ -59,7 +59,9 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
             frame.to_csv(partial, sep="\t", index=False)
         else:
             texts = frame.select_dtypes(exclude=["number", "bool"]).map(_as_text)
-            safe = frame.assign(**{name: texts[name] for name in texts.columns})
+            safe = frame.copy()
+            for name, column in texts.items():
+                safe[name] = column
             safe.rename(columns=_as_text).to_csv(partial, index=False)
 
 

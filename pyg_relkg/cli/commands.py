@@ -115,7 +115,6 @@ def predict(
     k: int = 10,
     include_known: bool = False,
     queries: str | None = None,
-    columns: str | None = None,
     skip_unknown: bool = False,
     entity: list[str] | None = None,
     out: str | None = None,
@@ -125,6 +124,7 @@ def predict(
 ) -> None:
     path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
     encoding = options.get("encoding", "utf-8")
+    columns = options.pop("columns", None) if queries else None
     opened, query = _open(run, **options)
     if isinstance(opened, ClassifierRun):
         if query or queries:
@@ -160,18 +160,20 @@ def _open(
     device: str = "cpu",
     model: str | None = None,
     facts: str | None = None,
-    fact_columns: str | None = None,
+    columns: str | None = None,
     features: str | None = None,
+    feature_columns: str | None = None,
     encoding: str = "utf-8",
     **others: Any,
 ) -> tuple[LinkRun | ClassifierRun, dict[str, Any]]:
     """The run with the facts of ``--facts``, and the options that are left."""
-    if facts is None and (fact_columns or features):
-        raise ValueError("Expected --fact-columns and --features to come with --facts")
+    if facts is None and features:
+        raise ValueError("Expected --features to come with --facts")
     opened = api.load(run, device, model)
     if facts is None:
         return opened, others
-    reading = {"columns": fact_columns, "features": features, "encoding": encoding}
+    reading = {"columns": columns, "encoding": encoding}
+    reading |= {"features": features, "feature_columns": feature_columns}
     return _for_links(opened).with_facts(facts, True, **reading), others
 
 

@@ -67,7 +67,6 @@ def parser() -> Parser:
     sub.add_argument("-k", type=int, help="answers for each query (default: 10)")
     sub.flag("--include-known", "also offer facts that are in the data")
     sub.add_argument("--queries", metavar="FILE", help="a table of queries or whole triples")
-    sub.add_argument("--columns", help="of that table, such as head=drug,relation=link")
     sub.flag("--skip-unknown", "leave out its rows that have an unknown name")
     sub.add_argument("--entity", action="append", help="for a classifier: an entity to label")
     sub.add_argument("--out", metavar="FILE", help="write the answers: .csv, .tsv, .parquet")
@@ -110,8 +109,9 @@ def _triple_options(sub: Parser, required: bool) -> None:
 
 def _facts_options(sub: Parser) -> None:
     sub.add_argument("--facts", metavar="FILE", help="more facts for the model to see, untrained")
-    sub.add_argument("--fact-columns", metavar="COLUMNS", help="HEAD,RELATION,TAIL of that table")
+    sub.add_argument("--columns", help="of --queries, or else of --facts: such as head=drug")
     sub.add_argument("--features", metavar="FILE", help="the features of its new entities")
+    sub.add_argument("--feature-columns", metavar="COLUMNS", help="ENTITY[,TYPE] of that table")
     sub.add_argument("--encoding", help="of the tables (default: utf-8)")
 
 

@@ -128,7 +128,15 @@ class EmbeddingRecipe(PredictorRecipe):
         encoder = cls(width, width, settings.num_layers, relations, **options)
         for conv in encoder.convs:
             conv.get_parameter(self.encoder.relation_weights).data.mul_(settings.encoder_init_scale)
-        return nn.LinkPredictor(head, encoder, self.graph.features_by_start)
+        features = self.graph.features_by_start
+        if (untrained := self.graph.untrained) is not None:
+            # The encoder passes on what new entities have, so that must be nothing unheard of.
+            for table in head.entity_tables():
+                table.weight.data[untrained] = 0
+            for start, x in features.items():
+                old = x[~untrained[start : start + len(x)]]
+                features[start] = x.clamp(old.amin(0), old.amax(0))
+        return nn.LinkPredictor(head, encoder, features)
 
     def _head(self, settings: Settings) -> nn.ScoringHead:
         graph, names = self.graph, ("hidden_channels", "learn_reverse", *self.head.options)

@@ -60,6 +60,8 @@ class MixtureRecipe(Recipe):
             # The path model reads new facts from the graph, while the embedding has to learn them.
             paths["update_share"] = share * max(0.5, share)
             embedding["update_share"] = min(1, 2.5 * share)
+        if "update_epochs" in settings:
+            paths["update_epochs"] = min(settings.update_epochs, settings.path_epochs)
         return self.paths.settings(paths), self.embedding.settings(embedding)
 
     def need(self, settings: Settings) -> Need:
@@ -128,7 +130,7 @@ def _settle_mix(
     model: Mixture, settings: Settings, held_out: HeldOut | None, has_paths: bool
 ) -> None:
     share = settings.get("update_share")  # An update starts with the old run's mix.
-    if not has_paths:
+    if not has_paths and share is None:
         model.set_weight(1.0)
     elif "mix_weight" in settings:
         model.set_weight(settings.mix_weight)

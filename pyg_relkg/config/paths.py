@@ -94,6 +94,8 @@ class PathRecipe(Recipe):
 
     def for_update(self, settings: Settings, share: float) -> dict[str, Any]:
         changes = super().for_update(settings, share)
+        if "update_epochs" in settings:
+            return changes | {"decay": 1.0}
         queries = share * settings.epochs * settings.epoch_size
         size = max(settings.batch_size, round(queries / changes["epochs"]))
         return changes | {"epoch_size": size, "decay": 1.0}

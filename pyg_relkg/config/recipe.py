@@ -81,7 +81,7 @@ class Recipe(ABC):
 
     def for_update(self, settings: Settings, share: float) -> dict[str, Any]:
         """Returns what changes when a trained model goes on for ``share`` of its epochs."""
-        epochs = math.ceil(share * settings.epochs)
+        epochs = settings.get("update_epochs") or math.ceil(share * settings.epochs)
         rates = {
             n: settings.update_rate * settings[n]
             for n in ("lr", "encoder_lr", "matrix_lr")

@@ -162,8 +162,9 @@ class Updating:
         None, "the share of the epochs for which an update trains", 1e-3, 1, kind=float
     )
     update_rate: float = setting(
-        None, "its factor on the learning rates, except for new entities", 1e-3, 1, kind=float
+        None, "its factor on the learning rates, except for new entities", 1e-12, 1, kind=float
     )
+    update_epochs: int = setting(None, "the epochs that were given for it, if any", 1, kind=int)
 
 
 @dataclass(frozen=True)
@@ -210,8 +211,8 @@ TASK_SETTINGS = {
 
 
 UPDATE_SETTINGS = (
-    *("seed", "device", "all_facts", "batch_size", "lr", "mix_weight", "path_epochs", "path_lr"),
-    *settings_of(Schedule, Updating),
+    *("seed", "device", "all_facts", "mix_weight", "update_share", "update_rate"),
+    *settings_of(Schedule),
 )
 """What an update may change. The other settings decide what the old weights mean."""
 

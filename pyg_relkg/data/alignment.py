@@ -35,6 +35,7 @@ def aligned(graph: KnowledgeGraph, like: KnowledgeGraph) -> KnowledgeGraph:
         false={name: renumbered(triples) for name, triples in graph.false.items()},
         labels=[graph.labels[i] for i in node.argsort().tolist()] if graph.labels else [],
         features={t: x for t, x in graph.features.items() if t in like.features},
+        feature_names=like.feature_names,
         origin=graph.origin,
     ).tidied()
 

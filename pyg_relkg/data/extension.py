@@ -25,25 +25,17 @@ class Extension(NamedTuple):
 
 
 def with_visible_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
-    """Lets a model see all facts of ``more``. What they give away is no longer held out."""
+    """Adds the new facts of all splits of ``more``, for a model that is not trained on them."""
     check_known("relation", more.relations, old.relations)
-    graph, node, given = _joined(old, more)
+    nothing = more.train[:0]
+    grown = with_training_facts(old, replace(more, train=more.facts, val=nothing, test=nothing))
+    graph, rows = grown.graph, grown.graph.newcomers
     check_known("node type", list(graph.entities), list(old.entities))
-    size, facts = graph.num_nodes, Triples.cat(given).unique(graph.num_nodes)
-    facts = facts[~facts.isin(graph.mirrored(graph.train), size)]
-    new = facts[~facts.isin(graph.mirrored(graph.facts), size)]
-
-    everything = Triples.cat([graph.facts, new])
-    group = twin_groups(everything, graph.node_type, graph.symmetric)
-    is_seen = torch.isin(group, group[everything.isin(graph.mirrored(facts), size)])
-    part = torch.cat([_parts([*map(graph.split, SPLITS)]), _parts([new])]).where(~is_seen, 0)
-
-    untrained = _untrained(old, node, size)
-    graph = replace(
-        _divided(graph, everything, part), untrained=untrained if untrained.any() else None
-    )
-    features = {name: x for name, x in graph.features.items() if name in old.features}
-    return Extension(replace(graph, features=features), node, len(new))
+    untrained = None
+    if rows is not None and len(rows) > 0:
+        untrained = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(0, rows, True)
+    unseen = old.unseen + len(graph.train) - len(old.train)
+    return grown._replace(graph=replace(graph, untrained=untrained, unseen=unseen, newcomers=None))
 
 
 def with_training_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
@@ -67,15 +59,10 @@ def with_training_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
     )
     twins = first[group[count:]]
     part[count:] = twins.where(twins < len(SPLITS), part[count:])
-    newcomers = _untrained(old, node, size).nonzero().view(-1)
-    graph = replace(_divided(graph, everything, part), newcomers=newcomers)
+    is_new = torch.ones(size, dtype=torch.bool)
+    is_new[node] = False if old.untrained is None else old.untrained
+    graph = replace(_divided(graph, everything, part), newcomers=is_new.nonzero().view(-1))
     return Extension(graph, node, len(everything) - count)
-
-
-def _untrained(old: KnowledgeGraph, node: Tensor, size: int) -> Tensor:
-    untrained = torch.ones(size, dtype=torch.bool)
-    untrained[node] = False if old.untrained is None else old.untrained
-    return untrained
 
 
 def _parts(splits: list[Triples]) -> Tensor:
@@ -130,6 +117,7 @@ def _joined(
         false=false,
         labels=_labels(graph, old, node, more, place, sources),
         features=_features(graph, old, more, place, sources),
+        feature_names=old.feature_names,
         benchmark=old.benchmark if keeps_ids else "",
         negatives=old.negatives if keeps_ids else {},
         origin=more.origin,
@@ -196,7 +184,7 @@ def _labels(
 def _features(
     graph: KnowledgeGraph, old: KnowledgeGraph, more: KnowledgeGraph, place: Tensor, sources: Tensor
 ) -> dict[str, Tensor]:
-    """Those of ``old``, and then those of ``more``. A new entity without any gets NaN."""
+    """For the types that have any in ``old``. ``more`` overrides it, and what both lack is NaN."""
     features = {}
     for kind, x in old.features.items():
         unknown = x.new_full((len(graph.entities[kind]) - len(x), x.size(1)), torch.nan)
@@ -206,9 +194,8 @@ def _features(
         has = (row >= 0) & (row < len(x))
         for number in graph.node_type[place[has]].unique().tolist():
             kind, same = list(graph.entities)[number], has & (graph.node_type[place] == number)
-            table = features.setdefault(
-                kind, x.new_full((len(graph.entities[kind]), x.size(1)), torch.nan)
-            )
+            if (table := features.get(kind)) is None:
+                continue
             if table.size(1) != x.size(1):
                 raise ValueError(
                     f"Expected {table.size(1)} features for {kind}, as before (got {x.size(1)})"

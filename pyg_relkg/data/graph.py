@@ -47,6 +47,8 @@ class KnowledgeGraph:
     symmetric: list[int] = field(default_factory=list)
     """The relations that are declared to hold in both directions."""
     features: dict[str, Tensor] = field(default_factory=dict)
+    feature_names: dict[str, list[str]] = field(default_factory=dict)
+    """The columns of each type's features, if they came from a table with a header."""
     labels: list[str] = field(default_factory=list)
     """A readable label for each entity, or none at all."""
     benchmark: str = ""
@@ -57,6 +59,8 @@ class KnowledgeGraph:
     """For each split that has any, the triples that the data marks as false."""
     untrained: Tensor | None = None
     """Marks the entities that came after training, if there are any."""
+    unseen: int = 0
+    """How many of the training triples came after training."""
     newcomers: Tensor | None = None
     """During an update, the entities that start without trained vectors. It is not saved."""
     origin: str = ""

@@ -159,7 +159,8 @@ class Answerer:
         # Each relation has its own curve. Where that would reverse the order, answers share a mean.
         chance, is_real = chance.view_as(rel), rel >= 0
         for row, real in zip(chance, is_real, strict=True):
-            row[real] = torch.tensor(isotonic_regression(row[real], increasing=False).x.copy())
+            if real.any() and not row.isnan().any():
+                row[real] = torch.tensor(isotonic_regression(row[real], increasing=False).x.copy())
         rel, score, chance = rel[:, :k], score[:, :k], chance[:, :k]
         place = (rel >= 0).nonzero(as_tuple=True)
         return place[0], rel[place], score[place], chance[place]

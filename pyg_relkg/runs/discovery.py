@@ -1,7 +1,7 @@
 """The most probable new links of whole relations."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -24,6 +24,10 @@ class Links(NamedTuple):
     triples: Triples
     score: Tensor
     probability: Tensor
+
+    @staticmethod
+    def none() -> "Links":
+        return Links(Triples.cat([]), torch.empty(0), torch.empty(0).double())
 
     def at(self, rows: Tensor) -> "Links":
         return Links(self.triples[rows], self.score[rows], self.probability[rows])
@@ -63,7 +67,7 @@ def relation_links(
     # A symmetric link is judged from both ends, so more are kept than will be shown.
     is_mutual = _is_mutual(graph, rel)
     pool = max(MIN_POOL, 8 * k) if rel in graph.symmetric else 2 * k if is_mutual else k
-    links = Links(graph.train[:0], torch.empty(0), torch.empty(0).double())
+    links = Links.none()
     step = max(1, ANSWERS_AT_ONCE // min(pool, graph.num_nodes))
     for head in heads.split(step) if len(heads) else ():
         rels = torch.full_like(head, rel)
@@ -88,36 +92,34 @@ def _any_known(
     return len(known.answers(heads, torch.full_like(heads, rel), among)[0])
 
 
-def surveyed_links(
-    answerer: Answerer, traits: QueryTraits, relations: Sequence[int], k: int
-) -> Links:
-    """Returns up to ``k`` new links for each relation, from a bounded number of likely queries."""
-    graph = answerer.graph
+def surveyed_links(answerer: Answerer, traits: QueryTraits, wanted: Mapping[int, int]) -> Links:
+    """Returns up to ``wanted[r]`` new links of each relation, from a sample of likely queries."""
+    graph, relations = answerer.graph, list(wanted)
     anchor, rel, count = traits.draw(min(SURVEY_DRAWS, 32 * len(graph.train)), relations)
     forward = rel % graph.num_relations
     size = max(SURVEY_QUERIES, QUERIES_PER_RELATION * len(relations))
     size = min(size, max(len(relations), VALIDATION_SCORES // graph.num_nodes // 4))
     # Each relation gets an equal share of the queries.
     rows = weighted_sample(count / forward.bincount(count)[forward], size)[0].sort().values
-    found = Links(graph.train[:0], torch.empty(0), torch.empty(0).double())
+    found = Links.none()
     if len(rows) == 0:
         return found
     anchor, rel, forward = anchor[rows], rel[rows], forward[rows]
     limits = answerer.limits(graph.known_on(answerer.device))
-    query, answer, *values = answerer.best_tails(anchor, rel, k, limits)
+    query, answer, *values = answerer.best_tails(anchor, rel, max(wanted.values()), limits)
     ends = torch.stack([anchor[query], answer])
     head, tail = ends.where(rel[query] == forward[query], ends.flip(0))
     links = Links(Triples(head, forward[query], tail), *values)
 
     kept = []
-    for each in relations:
+    for each, k in wanted.items():
         own = links.at(links.triples.rel == each).best(4 * k)
         own = _each_pair_once(own, graph.num_nodes) if _is_mutual(graph, each) else own
         kept.append(own.triples[: 2 * k].unique(graph.num_nodes))
     if len(triples := Triples.cat(kept)) == 0:
         return found
     links = Links(triples, *answerer.judge(triples))  # As `score` would, whichever end was asked.
-    for each in relations:
+    for each, k in wanted.items():
         found = found.plus(links.at(links.triples.rel == each).best(k))
     return found
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import torch
 
+from pyg_relkg.config.models import PATHS
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.runs import report
 from pyg_relkg.runs.discovery import surveyed_links
@@ -14,7 +15,9 @@ from pyg_relkg.runs.explaining import Chain, chains
 if TYPE_CHECKING:
     from pyg_relkg.runs.link_run import LinkRun
 
-ROWS, MAX_PER_RELATION, MAX_RELATIONS, DRAWN = 60, 10, 300, 4
+ROWS, MIN_PER_RELATION, MAX_PER_RELATION, MAX_RELATIONS = 100, 3, 10, 300
+EXPLAINED, DRAWN = 40, 4
+"""A reason takes many times as long as an answer. Later rows get one if first of a relation."""
 
 
 def write(path: Path, run: "LinkRun") -> None:
@@ -40,18 +43,20 @@ def _new_links(run: "LinkRun") -> dict[str, Any]:
     graph, answerer = run.graph, run.answerer()
     by_size = graph.train.rel.bincount().argsort(descending=True, stable=True).tolist()
     relations = list(dict.fromkeys([*run.targets, *by_size]))[:MAX_RELATIONS]
-    count = min(MAX_PER_RELATION, max(1, ROWS // len(relations)))
-    triples, _, probability = surveyed_links(answerer, run.traits, relations, count)
+    count = min(MAX_PER_RELATION, max(MIN_PER_RELATION, ROWS // len(relations)))
+    wanted = {rel: MAX_PER_RELATION if rel in run.targets else count for rel in relations}
+    triples, _, probability = surveyed_links(answerer, run.traits, wanted)
 
     is_other = ~triples.has_relation(run.targets)
     order = (2 * is_other - probability.nan_to_num()).argsort(stable=True).tolist()
     names, links, drawings = graph.labels or graph.names, [], list[dict[str, Any]]()
-    for i in order:
-        link, is_drawn = triples[i : i + 1], len(drawings) < DRAWN
-        found = None
-        if not run.stopped_before_paths:
-            found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
+    explained = set()
+    for place, i in enumerate(order):
+        link, is_drawn, found = triples[i : i + 1], len(drawings) < DRAWN, None
         head, rel, tail = link.stack()[:, 0].tolist()
+        if not run.stopped_before_paths and (place < EXPLAINED or rel not in explained):
+            found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
+            explained.add(rel)
         row = {"head": names[head], "relation": graph.relations[rel], "tail": names[tail]}
         row |= {"probability": float(probability[i])}
         if found is not None:
@@ -59,7 +64,8 @@ def _new_links(run: "LinkRun") -> dict[str, Any]:
         links.append(row)
         if found and is_drawn:
             drawings.append({"link": row, "paths": [_drawn(graph, chain) for chain in found]})
-    return {"links": pd.DataFrame(links), "drawings": drawings}
+    is_unused = run.recipe.part_weights(run.model).get(PATHS) == 0
+    return {"links": pd.DataFrame(links), "drawings": drawings, "paths_are_unused": is_unused}
 
 
 def _drawn(graph: KnowledgeGraph, chain: Chain) -> dict[str, Any]:

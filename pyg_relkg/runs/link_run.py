@@ -25,7 +25,6 @@ from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.data.io.formats import Table
-from pyg_relkg.data.io.header import ROLES
 from pyg_relkg.data.patterns import categories
 from pyg_relkg.data.preparation import relation_ids
 from pyg_relkg.datasets.opening import data_name, open_graph
@@ -41,7 +40,7 @@ from pyg_relkg.runs.answering import Answerer, check_count, is_given
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.discovery import relation_links
 from pyg_relkg.runs.explaining import caveat, chain_table, chains
-from pyg_relkg.runs.growing import growth_note, inherit_weights
+from pyg_relkg.runs.growing import annotated, growth_note, inherit_weights
 from pyg_relkg.runs.rehearsal import rehearse
 from pyg_relkg.runs.screening import answer_table, read_table
 from pyg_relkg.runs.similarity import nearest
@@ -115,7 +114,8 @@ class LinkRun(Run):
         """Puts the model on its graph with more facts and entities, without training.
 
         Args:
-            facts: The new facts, as data for :func:`pyg_relkg.train`. They may repeat old ones.
+            facts: The new facts, as data for :func:`pyg_relkg.train`. They may repeat old
+                ones, and those that are held out stay so.
             verbose: Whether to say on stderr what is new.
             **options: The options of :func:`pyg_relkg.read_triples`, and ``names`` and
                 ``features`` as for :func:`pyg_relkg.train`.
@@ -125,9 +125,7 @@ class LinkRun(Run):
         """
         annotations, reading = Annotations.among(options)
         grown = with_visible_facts(self.graph, open_graph(facts, **reading))
-        graph = annotations.added_to(grown.graph)
-        if graph.features.keys() != self.graph.features.keys():
-            raise ValueError("The run was not trained with features for these types. Update it")
+        graph = annotated(self, grown.graph, annotations)
         if graph.untrained is not None:
             self.recipe.check_new_entities()
             self._check_paths_trained()
@@ -156,7 +154,7 @@ class LinkRun(Run):
         model, settings = self.recipe.for_other_graphs(self.model, self.settings)
         self._check_paths_trained()
         annotations, reading = Annotations.among(options)
-        graph = aligned(annotations.added_to(open_graph(data, **reading)), self.graph)
+        graph = annotated(self, aligned(open_graph(data, **reading), self.graph), annotations)
         if not graph.facts.has_relation(self.targets).any():
             settings = Settings({**settings, "target_relation": ()})
         if missing := self.graph.features.keys() - graph.features.keys():
@@ -176,7 +174,8 @@ class LinkRun(Run):
     @property
     def stopped_before_paths(self) -> bool:
         """:meta private:"""
-        return bool(self.history) and self.history[-1].get("part", PATHS) != PATHS
+        is_update = "update_share" in self.settings  # Its path model came trained.
+        return not is_update and bool(self.history) and self.history[-1].get("part", PATHS) != PATHS
 
     def _check_paths_trained(self) -> None:
         if self.stopped_before_paths:
@@ -324,21 +323,6 @@ class LinkRun(Run):
 
     def _known(self, exclude_known: bool) -> TripleIndex | None:
         return self.graph.known_on(self.device) if exclude_known else None
-
-    def samples(self, k: int = 3) -> pd.DataFrame:
-        """Returns the best tails that training did not show, for queries of up to 8 relations.
-
-        ``held_out`` says whether an answer is a validation or test fact.
-        """
-        graph, rows_of = self.graph, self._held_out.rows
-        split = next(name for name in reversed(SPLITS) if len(rows_of(name)) > 0)
-        triples = graph.split(split)[rows_of(split)]
-        first_of_relation = pd.Series(triples.rel).drop_duplicates().index[:8]
-        picked = triples[torch.tensor(first_of_relation)]
-        queries = self.vocabulary.frame(*picked.stack()).reindex(columns=list(ROLES), fill_value="")
-        rows = queries.assign(tail="", tail_type="").itertuples(index=False, name=None)
-        answers = self.answerer().answer(rows, k, graph.seen_on(self.device))
-        return answers.drop(columns="query").rename(columns={"known": "held_out"})
 
     # Embeddings ##############################################################################
 

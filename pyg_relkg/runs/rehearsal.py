@@ -8,9 +8,10 @@ import torch
 
 from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.seeding import seeded
-from pyg_relkg._utils.settings import Settings
+from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.resolver import link_recipe
+from pyg_relkg.config.settings import Updating
 from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.evaluation.calibration import Calibration, calibrate
 from pyg_relkg.evaluation.held_out import HeldOut
@@ -26,7 +27,10 @@ def rehearse(
     ``model`` takes over what else was chosen on those facts. A tiny graph may have none to spare.
     """
     device, nothing = next(model.parameters()).device, recipe.graph.train[:0]
-    graph = replace(recipe.graph, test=nothing, supervision=None, false={}, negatives={})
+    graph = replace(recipe.graph, test=nothing, false={}, negatives={})
+    # Even for an update, the second model starts from nothing, and so needs a whole run.
+    graph = replace(graph, supervision=None, newcomers=None)
+    settings = Settings({n: v for n, v in settings.items() if n not in settings_of(Updating)})
     graph = with_splits(graph, {"seed": settings.seed})
     graph = replace(graph, val=Triples.cat([graph.val, graph.test]), test=nothing)
     if len(graph.val) == 0:

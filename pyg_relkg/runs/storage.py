@@ -65,6 +65,9 @@ def write_tensors(path: Path, tensors: Weights, metadata: dict[str, str] | None 
 def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> dict[str, bytes]:
     """The graph's two files. ``extra`` joins the names."""
     names = {key: getattr(graph, key) for key in ("entities", "relations", "symmetric", "labels")}
+    names |= {
+        key: getattr(graph, key) for key in ("feature_names", "unseen") if getattr(graph, key)
+    }
     tensors = {name: graph.split(name).stack() for name in SPLITS}
     tensors |= {f"false.{split}": t.stack() for split, t in graph.false.items() if len(t) > 0}
     tensors |= {f"x.{name}": x for name, x in graph.features.items()}
@@ -162,6 +165,8 @@ class RunFolder:
             **{key: names.pop(key) for key in ("entities", "relations", "symmetric", "labels")},
             **{name: Triples(*tensors[name]) for name in SPLITS},  # type: ignore[arg-type]
             supervision=tensors.get("supervision"),
+            feature_names=names.pop("feature_names", {}),
+            unseen=names.pop("unseen", 0),
             untrained=tensors.get("untrained"),
             benchmark=names.pop("benchmark", ""),
             negatives=negatives,

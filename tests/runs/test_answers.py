@@ -83,7 +83,8 @@ def test_only_a_relation_with_a_loop_offers_an_entity_to_itself():
             assert ("gene1" in set(heads)) == offered
         assert run.predict("gene1", None, "gene1", **options)["relation"].tolist() == ["regulates"]
     assert len(run.predict("gene1", "binds", k=11, exclude_known=False)) == 11
-    assert set(run.samples(k=99).query("head == tail")["relation"]) <= {"regulates"}
+    links = pd.concat([run.predict(relation=name, k=9999) for name in run.graph.relations])
+    assert set(links.query("head == tail")["relation"]) <= {"regulates"}
     assert len(run.score([("gene1", "binds", "gene1")])) == 1
 
 
@@ -213,15 +214,3 @@ def test_names_stay_exact_and_stay_text(tmp_path, cli):
     page.feed((tmp_path / "run/report.html").read_text())
     assert {"img", "circle", "table"} <= set(tags) and tags.count("script") == 1  # The search.
     assert "<script>x</script>" in texts
-
-
-def test_samples_hide_training_facts_and_mark_held_out_ones(family_run):
-    samples = family_run.samples()
-    train, val, test = (
-        set(family_run.ranks(split).iloc[:, :3].itertuples(index=False, name=None))
-        for split in ("train", "val", "test")
-    )
-    answers = list(samples.iloc[:, :3].itertuples(index=False, name=None))
-    assert len(answers) == 15 and not train & set(answers)
-    assert list(samples["held_out"]) == [answer in val | test for answer in answers]
-    assert samples["held_out"].any()

@@ -107,7 +107,7 @@ def test_a_run_answers_without_its_log(family_run, tmp_path, change):
     change(shutil.copytree(family_run.path, tmp_path / "run") / "log.jsonl")
     with pytest.warns(UserWarning, match="log.jsonl is missing or changed"):
         run = relkg.load(tmp_path / "run")
-    assert run.history == [] and run.samples().equals(family_run.samples())
+    assert run.history == [] and run.evaluate() == family_run.metrics["test"]
     run.save(tmp_path / "run", overwrite=True)
     assert relkg.load(tmp_path / "run").metrics == family_run.metrics
 

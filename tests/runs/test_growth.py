@@ -57,12 +57,17 @@ def test_old_entities_keep_their_vectors_when_ids_move(drug_run):
     assert later.embeddings()[later.graph.untrained].isnan().all()
 
 
-def test_a_held_out_fact_that_is_shown_is_no_longer_evaluated(drug_run):
-    fact = min(named(drug_run, "test"))
-    later = drug_run.with_facts([fact])
-    assert named(later, "test") == named(drug_run, "test") - {fact} and fact in named(
-        later, "train"
-    )
+def test_held_out_facts_stay_out_when_the_whole_file_is_given(drug_run):
+    later = drug_run.with_facts(drugs.facts())
+    assert later.evaluate() == drug_run.metrics["test"]
+
+
+def test_an_update_counts_the_facts_that_with_facts_added(tmp_path):
+    facts = drugs.facts()
+    late = facts.query("relation == 'meets'")[::2]
+    old = relkg.train(facts.drop(late.index), "complex", **TINY)
+    old.with_facts(late).save(tmp_path)
+    assert_same_run(relkg.update(tmp_path, late), relkg.update(old, late))
 
 
 def test_what_needs_training_is_refused(drug_run, family_run):
@@ -124,8 +129,7 @@ def test_old_weights_follow_their_names(model):
     options = {"num_states": [8], "epoch_size": 64, "path_channels": 16, "mix_weight": 1.0}
     old = relkg.train(drugs.facts(), model, **TINY, **(options if "paths" in model else {}))
     more = pd.DataFrame([("a", "aids", "b", "disease", "cell")], columns=drugs.COLUMNS)
-    rates = {"lr": 1e-12} | ({"path_lr": 1e-12} if "paths" in model else {})
-    new = relkg.update(old, more, **rates)
+    new = relkg.update(old, more, update_rate=1e-12)
     assert new.graph.relations[-1] == "aids" and list(new.graph.entities)[-1] == "cell"
     if model == "complex" or "paths" in model:
         for query in {"head": "d3"}, {"tail": "s3"}:
@@ -172,7 +176,7 @@ GRAPH = read_graph([("a", "r", "b"), ("b", "r", "007")])
     "text",
     [
         "entity,x,y\n007,5,6\na,1.5,2\nb,3,4\n",
-        "Y;Name;X\n2;a;1,5\n\n4;b;3\n6;007;5\n8;stranger;7\n",
+        "X;Name;Y\n1,5;a;2\n\n3;b;4\n5;007;6\n7;stranger;8\n",
         "My features\n,id,x,y,note\n0,a,1.5,2,fine\n1,b,3,4,\n2,007,5,6,odd\n",
         "a\t1.5\t2\nb\t3\t4\n007\t5\t6\nb\t3\t4\n",
     ],
@@ -197,6 +201,45 @@ def test_bad_features(text, problem, tmp_path):
     (tmp_path / "x.csv").write_text(text)
     with pytest.raises(ValueError, match=problem):
         Annotations(features=tmp_path / "x.csv").added_to(GRAPH)
+
+
+def test_later_features_go_by_their_names():
+    first = pd.DataFrame({"x10": [1.0, 2, 3], "x2": [4.0, 5, 9]}, GRAPH.names)
+    graph = Annotations(features=first).added_to(GRAPH)
+    with pytest.warns(UserWarning, match="1 of the 3"):
+        later = Annotations(features=pd.DataFrame({"X2": [None], "x10": [7]}, ["b"])).added_to(
+            graph
+        )
+    assert later.features["entity"].tolist() == [[1, 4], [2, 5], [7, 4.5]]
+    with pytest.raises(ValueError, match="lacks these features of entity: x10"):
+        Annotations(features=first.rename(columns={"x10": "y"})).added_to(graph)
+
+
+def test_new_entities_with_odd_features_leave_the_other_vectors_alone():
+    facts = drugs.facts()
+    x = pd.DataFrame({"size": range(240), "flag": 0}, [f"d{d}" for d in range(240)])
+    short = {"num_states": [8], "epoch_size": 64, "path_channels": 16}
+    run = relkg.train(facts, features=x, **TINY, **short)
+    later = run.with_facts([("new", "targets", "g3")], features=[("new", 120, 1)])
+    rows = [later.vocabulary.entity(name) for name in run.graph.names if name != "g3"]
+    assert_close(
+        later.embeddings()[rows],
+        run.embeddings()[[n != "g3" for n in run.graph.names]],
+        atol=0.01,
+        rtol=0,
+    )
+    with pytest.raises(ValueError, match="without features for gene"):
+        relkg.update(run, facts, features=[("g1", 2.0), ("g2", 3.0)])
+
+
+def test_an_old_run_without_probabilities_rehearses_in_full(monkeypatch):
+    old = relkg.train(mutual_facts(0, 300), "complex", all_facts=True, epochs=20, hidden_channels=8)
+    old.calibration, lengths, fit = None, [], Trainer.fit
+    monkeypatch.setattr(
+        Trainer, "fit", lambda t, *a, **k: [lengths.append(t.schedule.epochs), fit(t, *a, **k)]
+    )
+    assert relkg.update(old, [("e1", "pays", "x")], epochs=2).calibration is not None
+    assert lengths == [2, 20]
 
 
 def test_missing_features_are_the_mean():

@@ -118,7 +118,7 @@ def test_a_target_relation_is_favoured_and_the_others_still_train():
     draw = run.trainer().objective.draw(64)
     assert (draw.rel[~draw.is_typical] % 2).tolist() == [1] * 4  # One for each 32 of 128 triples.
     assert (draw.rel % 2 == 0).sum() > 45
-    assert run.on(rows[:500]).samples()["relation"].unique().tolist() == ["r0"]
+    assert run.on(rows[:500]).targets == []
 
 
 def test_the_parts_share_the_minutes():

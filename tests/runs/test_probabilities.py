@@ -59,19 +59,16 @@ def test_the_fit_does_not_depend_on_which_facts_are_for_testing(split_run):
     torch.testing.assert_close(one.calibration.curves, other.calibration.curves, rtol=0, atol=0)
 
 
-def test_all_facts_has_probabilities_like_those_of_a_split_run(tmp_path):
+def test_all_facts_has_the_probabilities_of_the_usual_split(tmp_path):
     relkg.train(communities(), out=tmp_path, all_facts=True, **QUICK)
-    whole, split = relkg.load(tmp_path), relkg.train(communities(), **QUICK)
+    whole = relkg.load(tmp_path)
     assert len(whole.graph.train) == len(communities()) and len(whole.history) == 12
-    # Each missing pair of a group is as likely as one that the split run lacks.
-    pairs = {
-        (f"e{a}", f"e{a - a % 20 + b}") for a in range(240) if a % 20 < 10 for b in range(10, 20)
-    }
-    for relation in "close", "loose":
-        rows = [(head, relation, tail) for head, tail in sorted(pairs)]
-        new = whole.score(rows).query("not known")
-        expected = split.score(new.iloc[:, :3])["probability"].mean()
-        assert new["probability"].mean() == pytest.approx(expected, abs=0.06) and expected > 0.03
+    pairs = [(a, a - a % 20 + b) for a in range(240) if a % 20 < 10 for b in range(10, 20)]
+    for relation, density in ("close", 0.9), ("loose", 0.3):
+        new = whole.score([(f"e{a}", relation, f"e{b}") for a, b in pairs]).query("not known")
+        # The usual split takes a fifth of a small graph's facts.
+        expected = 0.2 * density / (1 - 0.8 * density)
+        assert new["probability"].mean() == pytest.approx(expected, abs=0.06)
 
 
 @pytest.mark.parametrize(

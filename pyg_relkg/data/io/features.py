@@ -14,7 +14,7 @@ from pyg_relkg.data.io.columns import Choice, Columns
 from pyg_relkg.data.io.formats import Table, read_grid
 from pyg_relkg.data.io.grid import Grid, first_true
 from pyg_relkg.data.io.labels import COUNTER_WORDS, ENTITY_WORDS, TYPE_WORDS, with_entity_header
-from pyg_relkg.data.io.summary import not_used
+from pyg_relkg.data.io.summary import listed, not_used
 from pyg_relkg.data.vocabulary import Vocabulary
 
 ROLES = "entity", "type"
@@ -27,8 +27,7 @@ def with_features(
 ) -> KnowledgeGraph:
     """Returns ``graph`` with the numbers of a table that has a row for each entity.
 
-    Columns are sorted by name, so a later table may have them in another order. What neither the
-    table nor the graph has is NaN: see :func:`with_means`.
+    What neither the table nor the graph has is NaN: see :func:`with_means`.
     """
     if isinstance(source, pd.DataFrame) and source.index.inferred_type == "string":
         source = source.reset_index(allow_duplicates=True)
@@ -36,32 +35,51 @@ def with_features(
     known = {*graph.names, *graph.labels}
     grid = with_entity_header(choice.with_header(read_grid(source, encoding)), known, classes=False)
     roles = _roles(grid, choice, known)
-    others = [i for i in choice.free(grid) if i in grid.filled and i not in roles.values()]
-    others.sort(key=grid.words.__getitem__)
+    others = [i for i in choice.free(grid) if i not in roles.values()]
     numbers = {i: column for i in others if (column := _numbers(grid, i)) is not None}
-    if not numbers:
+    if all(np.isnan(column).all() for column in numbers.values()):
         raise ValueError(f"{grid.source} has no column of numbers beside that of the entities")
 
-    x, node = torch.from_numpy(np.stack(list(numbers.values()), 1)), _entities(grid, roles, graph)
-    features = dict(graph.features)
+    table, node = pd.DataFrame(numbers), _entities(grid, roles, graph)
+    features, names = dict(graph.features), dict(graph.feature_names)
     for number in graph.node_type[node[node >= 0]].unique().tolist():
-        kind = list(graph.entities)[number]
-        rows = (node >= 0) & (graph.node_type[node] == number)
-        own = x[rows][:, ~x[rows].isnan().all(0)]  # Types may each fill their own columns.
-        if own.size(1) == 0:
+        kind, rows = list(graph.entities)[number], (node >= 0) & (graph.node_type[node] == number)
+        own = table[rows.numpy()]
+        if not (places := _columns_of_type(grid, own, graph, kind)):
             continue
-        blank = own.new_full((len(graph.entities[kind]), own.size(1)), torch.nan)
+        if kind not in features and grid.header:
+            names[kind] = [grid.header[i] for i in places]
+        blank = torch.full((len(graph.entities[kind]), len(places)), torch.nan)
         features[kind] = features.get(kind, blank).float().clone()
-        if features[kind].size(1) != own.size(1):
-            raise ValueError(
-                f"Expected {features[kind].size(1)} features for {kind}, as the graph has "
-                f"(got {own.size(1)} in {grid.source})"
-            )
-        features[kind][node[rows] - graph.starts[kind]] = own
-    unused = not_used(columns=[grid.title(i) for i in others if i not in numbers])
-    told = f"Read {len(numbers)} features of {int((node >= 0).sum()):,} entities from {grid.source}"
+        features[kind][node[rows] - graph.starts[kind]] = torch.tensor(own[places].to_numpy())
+    features = {kind: features[kind] for kind in graph.entities if kind in features}
+    unused = not_used(
+        columns=[grid.title(i) for i in others if i not in numbers and i in grid.filled]
+    )
+    count, found = int(table.notna().any().sum()), int((node >= 0).sum())
+    told = f"Read {count} features of {found:,} entities from {grid.source}"
     origin = ". ".join(filter(None, [graph.origin, told + unused]))
-    return replace(graph, features=features, origin=origin)
+    return replace(graph, features=features, feature_names=names, origin=origin)
+
+
+def _columns_of_type(grid: Grid, rows: pd.DataFrame, graph: KnowledgeGraph, kind: str) -> list[int]:
+    """Those with the names of the type's features, if it has any. Else those that its rows fill."""
+    places = list(map(int, rows.columns))
+    if (wanted := graph.feature_names.get(kind)) and grid.header:
+        if [grid.header[i] for i in places] == wanted:  # Even if names repeat.
+            return places
+        by_name = {grid.header[i].casefold(): i for i in places}
+        if missing := [name for name in wanted if name.casefold() not in by_name]:
+            raise ValueError(f"{grid.source} lacks these features of {kind}: {listed(missing)}")
+        return [by_name[name.casefold()] for name in wanted]
+    filled = [i for i in places if rows[i].notna().any()]
+    if kind not in graph.features or len(filled) == (count := graph.features[kind].size(1)):
+        return filled
+    if rows.shape[1] != count:
+        raise ValueError(
+            f"Expected {count} features for {kind} (got {len(filled)} in {grid.source})"
+        )
+    return places
 
 
 def with_means(graph: KnowledgeGraph) -> KnowledgeGraph:
@@ -114,7 +132,7 @@ def _numbers(grid: Grid, column: int) -> np.ndarray | None:
     text = cells.where(is_given).str.replace(r"^([^.,]*),(?=[^.,]*$)", r"\1.", regex=True)
     values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     is_number = np.abs(values) <= np.finfo(np.float32).max
-    if 2 * is_number.sum() <= is_given.sum():
+    if is_given.any() and 2 * is_number.sum() <= is_given.sum():
         return None
     if (is_wrong := is_given & ~is_number).any():
         line = first_true(is_wrong)

@@ -1,5 +1,7 @@
 """How far a mixture trusts each of its parts, query by query."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,6 +35,11 @@ class MixGate(torch.nn.Module):
     def forward(self, graph: PathGraph, anchor: Tensor, rel: Tensor) -> Tensor:
         """Returns the ``[queries, terms]`` factors."""
         return self.by_relation[rel] + describe_anchors(graph, anchor, rel) @ self.by_anchor
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name, table in self.named_buffers():  # A mixture that was saved without a gate.
+            state.setdefault(prefix + name, torch.zeros_like(table))
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def describe_anchors(graph: PathGraph, anchor: Tensor, rel: Tensor) -> Tensor:

@@ -70,8 +70,7 @@ def new_entities(seed):
     row = {"with_facts": {"mrr": mrr(later, asked, known)}}
     whole = pd.concat([early[0], given]), *early[1:]
     for name, call in ("update", (relkg.update, old, given)), ("anew", (relkg.train, whole)):
-        run, seconds = timed(*call)
-        row[name] = {"mrr": mrr(run, asked, known), "seconds": seconds}
+        row[name] = {"mrr": mrr(timed(*call)[0], asked, known)}
     return row
 
 

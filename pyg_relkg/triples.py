@@ -1,6 +1,7 @@
 """Facts as ids, and the one index that says which are known."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from pyg_relkg.ops.basic import check_range, expand_ranges, sorted_distinct
 
 SIDES = ("tail", "head")
 """The ends that a query can ask for, in the order in which they are ranked."""
+KEYS_AT_ONCE = 1 << 21
 
 
 def check_key_size(num_nodes: int, num_relations: int) -> None:
@@ -128,6 +130,21 @@ class TripleIndex:
         """Returns whether the set links each query to each of its ``[queries, C]`` entities."""
         head, rel = (ids.repeat_interleave(node.size(1)) for ids in (anchor, rel))
         return self.contains(Triples(head, rel, node.flatten())).view_as(node)
+
+    def without(self, other: "TripleIndex") -> "TripleIndex":
+        """Returns the set without the triples of ``other``, all of which it must hold."""
+        rest, is_kept = copy.copy(self), torch.ones_like(self.keys, dtype=torch.bool)
+        is_kept[torch.searchsorted(self.keys, other.keys)] = False
+        rest.keys = self.keys[is_kept]
+        return rest
+
+    def queries(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Returns the anchor, relation and number of answers of each query, in sorted parts."""
+        size = self.num_nodes
+        starts = torch.searchsorted(self.keys, self.keys[::KEYS_AT_ONCE] // size * size)
+        for keys in self.keys.tensor_split(starts[1:].tolist()):
+            query, count = (keys // size).unique_consecutive(return_counts=True)
+            yield query % size, query // size, count
 
     def first_key(self, anchor: Tensor, rel: Tensor) -> Tensor:
         """Returns the key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""

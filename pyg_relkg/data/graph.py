@@ -144,8 +144,11 @@ class KnowledgeGraph:
 
     @_once_for_each_device
     def seen_on(self, device: torch.device) -> TripleIndex:
-        """Returns the training facts in both directions."""
-        return TripleIndex(self.messages_on(device).triples, self.num_nodes, self.num_relations)
+        """Returns the training facts in both directions. No other split may repeat them."""
+        held_out = self.mirrored(Triples.cat([self.val, self.test])).to(device)
+        return self.known_on(device).without(
+            TripleIndex(held_out, self.num_nodes, self.num_relations)
+        )
 
     @_once_for_each_device
     def known_on(self, device: torch.device) -> TripleIndex:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.data import KnowledgeGraph
@@ -28,19 +29,27 @@ class FrequencyBaseline:
     """
 
     def __init__(self, graph: KnowledgeGraph) -> None:
-        self.graph, facts = graph, graph.messages_on("cpu").triples
-        ends = torch.cat([facts.tail, facts.head])
-        rel = torch.cat([facts.rel, facts.rel + graph.num_relations])
-        self._keys, self._counts = (rel * graph.num_nodes + ends).unique(return_counts=True)
-        self._span = int(self._counts.max()) + 1
-        kind = graph.node_type[self._keys % graph.num_nodes]
-        group = self._keys // graph.num_nodes * len(graph.entities) + kind
-        self._ordered = (group * self._span + self._counts).sort().values
+        self.graph, self.seen, self._span = graph, graph.seen_on("cpu"), graph.num_nodes + 2
+        # How many entities of each type have each count, for each relation.
+        parts = [
+            (self._first(self._reverse(rel), graph.node_type[node]) + count).unique(
+                return_counts=True
+            )
+            for node, rel, count in self.seen.queries()
+        ]
+        codes, entities = map(torch.cat, zip(*parts, strict=True))
+        self._codes, order = codes.sort()
+        self._before = F.pad(entities[order].cumsum(0), (1, 0))
 
     def scores(self, rel: Tensor, node: Tensor) -> Tensor:
-        keys = rel * self.graph.num_nodes + node
-        place = torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)
-        return self._counts[place].where(self._keys[place] == keys, 0)
+        return self.seen.counts(node, self._reverse(rel))
+
+    def _reverse(self, rel: Tensor) -> Tensor:
+        return (rel + self.graph.num_relations) % (2 * self.graph.num_relations)
+
+    def _first(self, rel: Tensor, node_type: Tensor) -> Tensor:
+        """The code of a count of 0."""
+        return (rel * len(self.graph.entities) + node_type) * self._span
 
     def ranks_among(self, queries: Triples, negatives: Tensor) -> Tensor:
         """The ranks among each query's own ``[queries, C]`` negatives."""
@@ -53,10 +62,10 @@ class FrequencyBaseline:
     def ranks(self, queries: Triples, known: TripleIndex | None) -> Tensor:
         """The ranks among all entities of a fitting type that are not ``known`` answers."""
         graph, own = self.graph, self.scores(queries.rel, queries.tail)
-        num_types, sizes = len(graph.entities), torch.tensor(graph.counts)
-        first = (queries.rel.unsqueeze(1) * num_types + torch.arange(num_types)) * self._span
+        sizes = torch.tensor(graph.counts)
+        first = self._first(queries.rel.unsqueeze(1), torch.arange(len(sizes)))
         start, above, end = (  # [queries, types] each
-            torch.searchsorted(self._ordered, first + offset)
+            self._before[torch.searchsorted(self._codes, first + offset)]
             for offset in (own.unsqueeze(1), own.unsqueeze(1) + 1, self._span)
         )
         ties = torch.where(own.unsqueeze(1) == 0, sizes - (end - above), above - start)

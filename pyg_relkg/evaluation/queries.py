@@ -10,6 +10,8 @@ from pyg_relkg.evaluation.scoring import as_tail_queries
 from pyg_relkg.ops.basic import pointers
 
 NUM_TRAITS = 5
+MAX_EDGES = 1 << 22
+"""In a graph with more, queries are drawn for only a share of the entities."""
 
 
 class QueryTraits:
@@ -17,12 +19,16 @@ class QueryTraits:
 
     def __init__(self, graph: KnowledgeGraph) -> None:
         self.graph, self.seen = graph, graph.seen_on("cpu")
-        size, relations = graph.num_nodes, 2 * graph.num_relations
-        keys, self.count = (self.seen.keys // size).unique_consecutive(return_counts=True)
-        self.anchor, self.rel = keys % size, keys // size  # Of each query that has an answer.
-        self._degree = self.anchor.bincount(self.count, size)
-        self._anchors = self.rel.bincount(minlength=relations)
-        self._answers = self.rel.bincount(self.count, relations) / self._anchors.clamp(min=1)
+        relations, stride = 2 * graph.num_relations, -(-len(self.seen.keys) // MAX_EDGES)
+        self._degree, parts = torch.zeros(graph.num_nodes), []
+        self._anchors, edges = torch.zeros(2, relations)
+        for anchor, rel, count in self.seen.queries():
+            self._degree += anchor.bincount(count, graph.num_nodes)
+            self._anchors += rel.bincount(minlength=relations)
+            edges += rel.bincount(count, relations)
+            parts.append(torch.stack([anchor, rel, count])[:, anchor % stride == 0])
+        self._answers = edges / self._anchors.clamp(min=1)
+        self.anchor, self.rel, self.count = torch.cat(parts, 1)  # The queries to draw from.
 
     def __call__(self, anchor: Tensor, rel: Tensor) -> Tensor:
         """``[queries, traits]``, which say how many answers a query is likely to lack."""

@@ -16,7 +16,7 @@ from pyg_relkg.triples import TripleIndex, Triples
 
 MAX_PAIRS = 10**10
 ANSWERS_AT_ONCE = 1 << 20
-MUTUAL_SHARE, MIN_POOL = 0.9, 1000
+MUTUAL_SHARE, MUTUAL_SAMPLE, MIN_POOL = 0.9, 10_000, 1000
 SURVEY_DRAWS, SURVEY_QUERIES, QUERIES_PER_RELATION = 1 << 18, 600, 10
 
 
@@ -126,9 +126,11 @@ def surveyed_links(answerer: Answerer, traits: QueryTraits, wanted: Mapping[int,
 
 def _is_mutual(graph: KnowledgeGraph, rel: int) -> bool:
     """Whether the relation is declared symmetric, or nearly all its facts come both ways."""
-    facts = graph.train[graph.train.rel == rel]
-    mirrored = int(graph.seen_on("cpu").contains(facts.flip()).sum())
-    return rel in graph.symmetric or mirrored > MUTUAL_SHARE * len(facts)
+    seen, size = graph.seen_on("cpu"), graph.num_nodes
+    start, end = torch.searchsorted(seen.keys, torch.tensor([rel, rel + 1]) * size**2).tolist()
+    keys = seen.keys[start : end : 1 + (end - start) // MUTUAL_SAMPLE]
+    mirrors = Triples(keys % size, torch.full_like(keys, rel), keys // size % size)
+    return int(seen.contains(mirrors).sum()) > MUTUAL_SHARE * len(keys)
 
 
 def _each_pair_once(links: Links, num_nodes: int) -> Links:

@@ -31,12 +31,11 @@ def update_settings(
 ) -> dict[str, Any]:
     """The old run's settings, with a length and a rate of training that suit how much is new."""
     if old.stopped_before_paths:
-        raise ValueError("This run stopped before its paths part was trained. Train it to the end")
+        raise ValueError("Cannot update a run that stopped before its paths part was trained")
     changed = (name for name in given if given[name] != old.settings.get(name))
     if fixed := sorted(set(changed).difference(UPDATE_SETTINGS)):
-        raise ValueError(
-            f"An update keeps the run's {', '.join(fixed)}. It may change {', '.join(UPDATE_SETTINGS)}"
-        )
+        free = ", ".join(UPDATE_SETTINGS)
+        raise ValueError(f"An update keeps the run's {', '.join(fixed)}. It may change {free}")
     before = old.graph
     growth = 1 - (len(before.train) - before.unseen) / len(graph.train)
     if len(before.entities) == 1 < len(graph.entities):

@@ -18,6 +18,7 @@ from tests.evaluation.test_ranking import random_triples
 @pytest.mark.parametrize("filtered", [True, False])
 def test_the_baseline_ranks_as_its_table_of_counts_does(sizes, filtered, monkeypatch):
     monkeypatch.setattr(baseline, "ANSWERS_AT_ONCE", 16)
+    monkeypatch.setattr("pyg_relkg.triples.KEYS_AT_ONCE", 7)
     facts = random_triples(70, 30, 8).unique(30)
     facts = facts[torch.randperm(len(facts))]
     entities = {f"t{i}": [f"e{i}.{n}" for n in range(size)] for i, size in enumerate(sizes)}

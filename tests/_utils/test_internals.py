@@ -93,7 +93,7 @@ def test_pyg_collects_arguments_and_leaves_propagate_alone():
 def test_no_other_module_reaches_for_a_private_name():
     # torch documents the two `state_dict` methods as ones to override.
     ours = r"(?<!self)(?<!super\(\))(?<!pyg_relkg)(?<![\"' ])"
-    private = re.compile(ours + r"\._(?!_|replace|save_to_state|load_from_state)\w+")
+    private = re.compile(ours + r"\._(?!_|replace|asdict|save_to_state|load_from_state)\w+")
     for path in Path(pyg_relkg.__file__).parent.rglob("*.py"):
         code = re.sub(r'"[^"\n]*"', "", path.read_text())
         assert path.stem.endswith("_internals") or not private.findall(code), path

@@ -194,6 +194,7 @@ def test_features_as_people_save_them(text, tmp_path):
         ("id,x\na,1\nb,2\n007,inf\n", "line 4: expected a number"),
         ("id,x\na,1\nb,2\na,3\n", "line 4: 'a' has other features"),
         ("id,x\nq,1\nz,2\n", "no column names entities"),
+        ("id;x\na;20\nb;1,500\n", "line 3: the comma of '1,500'"),
         ("id,x\na,low\nb,high\n", "no column of numbers"),
     ],
 )

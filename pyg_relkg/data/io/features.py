@@ -51,7 +51,9 @@ def with_features(
             names[kind] = [grid.header[i] for i in places]
         blank = torch.full((len(graph.entities[kind]), len(places)), torch.nan)
         features[kind] = features.get(kind, blank).float().clone()
-        features[kind][node[rows] - graph.starts[kind]] = torch.tensor(own[places].to_numpy())
+        features[kind][node[rows] - graph.starts[kind]] = torch.tensor(
+            own[places].to_numpy().copy()
+        )
     features = {kind: features[kind] for kind in graph.entities if kind in features}
     unused = not_used(
         columns=[grid.title(i) for i in others if i not in numbers and i in grid.filled]
@@ -138,6 +140,13 @@ def _numbers(grid: Grid, column: int) -> np.ndarray | None:
         line = first_true(is_wrong)
         found = grid.cells[column][line][:60]
         raise grid.error(line, f"expected a number in column {grid.title(column)} (got {found!r})")
+    with_comma = cells[cells.str.contains(",", regex=False)]
+    if len(with_comma) > 0 and with_comma.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
+        raise grid.error(
+            int(with_comma.index[0]),
+            f"the comma of {with_comma.iloc[0]!r} in column {grid.title(column)} could mark "
+            "decimals or thousands. Write decimals with a point, and thousands without a mark",
+        )
     return values.astype(np.float32)
 
 

@@ -167,7 +167,7 @@ class LinkRun(Run):
             say(f"Only the {settings.model} part of {self.settings.model} answers on another graph")
         other = LinkRun(link_recipe(graph, settings), settings, self.device)
         other.model, other.source = copy.deepcopy(model), data_name(data)
-        if len(other._held_out.rows("val")) == 0:
+        if not graph.val.has_relation(other.targets).any():
             other.calibration = self.calibration and self.calibration.of_paths()
         return other
 

@@ -54,7 +54,7 @@ class Binding(ABC):
         return self.prepare(anchor, rel)(candidates)
 
     def prepare_parts(self, anchor: Tensor, rel: Tensor) -> PartScores:
-        """As :meth:`prepare`, but a mixture's function gives its parts' scores after its own."""
+        """Returns a function as :meth:`prepare` does, which also gives a mixture's parts' scores."""
         return alone(self.prepare(anchor, rel))
 
     def reasons(

@@ -54,7 +54,7 @@ class Binding(ABC):
         return self.prepare(anchor, rel)(candidates)
 
     def prepare_parts(self, anchor: Tensor, rel: Tensor) -> PartScores:
-        """Returns a function as :meth:`prepare` does, which also gives a mixture's parts' scores."""
+        """Returns a function as :meth:`prepare` does, which adds a mixture's parts' scores."""
         return alone(self.prepare(anchor, rel))
 
     def reasons(

@@ -7,15 +7,22 @@ import platform
 import re
 import resource
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 import torch
 
-RESULTS = Path(__file__).parent / "results"
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "benchmarks/results"
+RELEASE = "3dcebfb"
+"""The commit of version 0.2.0."""
 
 
 def data_folder(name):
@@ -59,6 +66,25 @@ def in_process(function, *arguments):
     """Calls ``function`` in a fresh process. Gives ``None`` if that runs out of memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_limited, function, *arguments).result()
+
+
+@contextmanager
+def checkout(commit):
+    """Gives a folder that has the package as it was at ``commit``, compiled to byte code."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "pyg_relkg"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        run_in(Path(folder), "-m", "compileall", "-q", ".")
+        yield Path(folder)
+
+
+def run_in(tree, *arguments):
+    """Runs Python with the package in ``tree``, and returns what it prints."""
+    env = os.environ | {"PYTHONPATH": str(tree), "RELKG_DATA": str(data_folder("").resolve())}
+    done = subprocess.run([sys.executable, *arguments], cwd=tree, env=env, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return done.stdout
 
 
 def machine():

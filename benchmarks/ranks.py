@@ -18,6 +18,7 @@ from pyg_relkg.training.trainer import Trainer
 def work(folder):
     steps, found = timed(Trainer, "_step"), {}
     cases = {"FB15k-237, `complex`": ("fb15k-237", "complex", {})}
+    cases["FB15k-237, `paths`"] = "fb15k-237", "paths", {}
     for model, options in OPTIONS.items():
         name = f"Generated, `{model}`{', sampled' if 'num_neighbors' in options else ''}"
         cases[name] = folder, model, {"hidden_channels": 100, **options}

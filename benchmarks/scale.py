@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from common import in_process, resident, save
 
-from pyg_relkg import api
+from pyg_relkg.api import training as api
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.training.trainer import Trainer
 
@@ -29,9 +29,9 @@ OPTIONS = {
 }
 
 
-def generate(folder, share):
+def power_law_ids(entities, count):
     """The n-th head, relation and tail have chances in proportion to n^-0.5, n^-1 and n^-0.9."""
-    rng, entities, count = np.random.default_rng(0), int(share * ENTITIES), int(share * TRIPLES)
+    rng = np.random.default_rng(0)
 
     def draw(size, power):
         times = np.arange(1.0, size + 1) ** -power
@@ -44,10 +44,16 @@ def generate(folder, share):
     head[:entities] = np.arange(entities)
     keys = np.sort((head * RELATIONS + rel) * entities + tail)
     keys = rng.permutation(keys[np.diff(keys, prepend=-1) > 0])[: count + 2 * HELD_OUT]
+    return keys // entities // RELATIONS, keys // entities % RELATIONS, keys % entities
+
+
+def generate(folder, share):
+    entities = int(share * ENTITIES)
     names = pa.array([f"Q{i}" for i in range(entities)])
-    parts = np.split(keys, [HELD_OUT, 2 * HELD_OUT])
-    for split, key in zip(("test", "valid", "train"), parts, strict=True):
-        ids = key // entities // RELATIONS, key // entities % RELATIONS, key % entities
+    parts = np.split(
+        np.stack(power_law_ids(entities, int(share * TRIPLES))), [HELD_OUT, 2 * HELD_OUT], 1
+    )
+    for split, ids in zip(("test", "valid", "train"), parts, strict=True):
         table = pa.table([names.take(each) for each in ids], ["head", "relation", "tail"])
         pq.write_table(table, Path(folder, f"{split}.parquet"))
 

@@ -1,41 +1,67 @@
-"""The time of a training step under each FB15k-237 preset, and the share of matrix products."""
+"""A training step of each preset, and the layer on new edges, beside an earlier commit.
 
+python benchmarks/step.py [--before COMMIT]
+"""
+
+import argparse
+import json
 import os
-import time
+import sys
+from contextlib import suppress
+from importlib import import_module
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command does before it loads torch.
 
 import torch
-from common import save
+from common import RELEASE, ROOT, checkout, measure, run_in, save
 
-from pyg_relkg.config.embedding import EmbeddingRecipe
-from pyg_relkg.config.models import HEADS
-from pyg_relkg.datasets import FB15k237
-from pyg_relkg.runs.link_run import LinkRun
+import pyg_relkg as relkg
 
-PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::_embedding_bag_forward_only"}
+MODELS = "rgcn-distmult", "transe", "transr", "distmult", "complex", "rotate", "rescal"
 
 
-def steps(trainer, batches):
-    start = time.perf_counter()
-    for batch in batches:
-        trainer.optimizer.zero_grad()
-        trainer.objective.loss(trainer.objective.draw(batch)).backward()
-        trainer.optimizer.step()
-    return (time.perf_counter() - start) / len(batches)
+def step_seconds(data, model, seconds=2, device="cpu"):
+    """The median step, and the number of steps in a whole run."""
+    training = import_module("pyg_relkg.training")  # Earlier commits have the class right here.
+    cls = getattr(training, "Trainer", None) or import_module(".trainer", training.__name__).Trainer
+    found, fit = {}, cls.fit
 
-
-if __name__ == "__main__":
-    graph = FB15k237().graph
-    for model in "rgcn-distmult", *HEADS:
-        settings = (recipe := EmbeddingRecipe(model, graph)).choose({})
-        trainer = LinkRun(recipe, settings, torch.device("cpu")).trainer()
+    def only_steps(trainer, *_, **__):
         trainer.model.train()
         batches = trainer.objective.batches()
-        steps(trainer, batches[:3])
-        seconds = steps(trainer, batches[3:13])
-        with torch.profiler.profile() as profile:
-            steps(trainer, batches[13:15])
-        micros = sum(op.self_cpu_time_total for op in profile.key_averages() if op.key in PRODUCTS)
-        row = {"triples": settings.batch_size, "seconds": seconds, "products": micros / 2e6}
-        save("step", model, row)
+        timing = measure(lambda i: trainer._step(batches[i % len(batches)], i), seconds, 5, device)
+        found.update(seconds=timing["seconds"], steps=len(batches) * trainer.schedule.epochs)
+        raise InterruptedError
+
+    cls.fit = only_steps
+    with suppress(InterruptedError):
+        relkg.train(data, model, device=device, verbose=False)
+    cls.fit = fit
+    return found
+
+
+def layer_seconds():
+    """As the case "FB15k-237, d=100, full, new edges each call" of layers.py."""
+    from pyg_relkg.datasets import FB15k237
+    from pyg_relkg.nn import RGCNConv
+
+    data = relkg.to_relational(FB15k237()[0], add_reverse=True)
+    kept = [torch.rand(data.num_edges) < 0.95 for _ in range(4)]
+    edges = [(data.edge_index[:, mask], data.edge_type[mask]) for mask in kept]
+    conv, x = RGCNConv(100, 100, data.num_relations), torch.randn(data.num_nodes, 100)
+    inputs = [x.requires_grad_(), *conv.parameters()]
+    timing = measure(lambda i: torch.autograd.grad(conv(x, *edges[i % 4]), inputs, x.detach()), 5)
+    return {"seconds": timing["seconds"]}
+
+
+if __name__ == "__main__" and sys.argv[1:2] == ["--worker"]:
+    found = {"layer": layer_seconds()}
+    found |= {f"{d} {m}": step_seconds(d, m) for d in ("fb15k-237", "wn18rr") for m in MODELS}
+    print(json.dumps(found))
+elif __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--before", default=RELEASE, metavar="COMMIT")
+    with checkout(parser.parse_args().before) as earlier:
+        before, now = (json.loads(run_in(tree, __file__, "--worker")) for tree in (earlier, ROOT))
+    for case in now:
+        save("step", case, {"now": now[case], "before": before[case]})

@@ -196,16 +196,36 @@ def peers():
 
 
 def step():
-    rows = [
-        [
-            f"`{model}`",
-            f"{r['triples']:,}",
-            f"{1e3 * r['seconds']:.0f}",
-            f"{r['products'] / r['seconds']:.0%}",
-        ]
-        for model, r in saved("step").items()
-    ]
-    return table("Model;Triples;Milliseconds;In matrix products", rows)
+    rows, found = [], saved("step")
+    layer = found.pop("layer")
+    for case, r in found.items():
+        (data, model), now, before = case.split(), r["now"], r["before"]
+        times = f"{1e3 * now['seconds']:.0f}", f"{1e3 * before['seconds']:.0f}"
+        share = now["seconds"] * now["steps"] / (before["seconds"] * before["steps"])
+        rows.append([DATA[data], f"`{model}`", *times, f"{now['steps']:,}", f"{share:.0%}"])
+    speed = layer["before"]["seconds"] / layer["now"]["seconds"]
+    return (
+        table("Data;Model;Step, ms;In 0.2.0;Steps;Time of all steps, against 0.2.0", rows)
+        + f"\n\nThe layer with new edges on each call is {speed:.2f} times as fast as in 0.2.0."
+    )
+
+
+def verbs():
+    def cell(row, way):
+        now = row["now"][way]
+        text = f"{now:.1f} s" if now >= 0.1 else f"{1e3 * now:.0f} ms"
+        return text + (f" ({now / row['before'][way]:.0%})" if row["before"] else "")
+
+    found, rows = saved("verbs"), []
+    for verb in dict.fromkeys(key.split()[1] for key in found):
+        both = (found[f"{size} {verb}"] for size in ("small", "large"))
+        rows.append([f"`{verb}`", *(cell(r, way) for r in both for way in ("command", "python"))])
+    return table("Verb;Small, command;Small, Python;Large, command;Large, Python", rows)
+
+
+def large_inputs():
+    rows = [[c, f"{r['seconds']:.1f}", f"{r['gb']:.1f}"] for c, r in saved("large_inputs").items()]
+    return table("Task;Seconds;Peak GB", rows)
 
 
 def scale():

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from pyg_relkg.api import classify, inspect, load, train, update
-    from pyg_relkg.data import read_triples, to_relational
+    from pyg_relkg.api.inspection import inspect
+    from pyg_relkg.api.loading import load
+    from pyg_relkg.api.reading import read_triples
+    from pyg_relkg.api.training import classify, train, update
+    from pyg_relkg.data.hetero import to_relational
     from pyg_relkg.runs.classifier_run import ClassifierRun
     from pyg_relkg.runs.link_run import LinkRun
 
@@ -23,8 +26,11 @@ __all__ = [
     "update",
 ]
 _HOMES = {
-    "read_triples": "data",
-    "to_relational": "data",
+    **dict.fromkeys(["classify", "train", "update"], "api.training"),
+    "inspect": "api.inspection",
+    "load": "api.loading",
+    "read_triples": "api.reading",
+    "to_relational": "data.hetero",
     "ClassifierRun": "runs.classifier_run",
     "LinkRun": "runs.link_run",
 }
@@ -34,7 +40,7 @@ def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `relkg --help` must not pay.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"pyg_relkg.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"pyg_relkg.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,3 @@
-from pyg_relkg.cli import main
+from pyg_relkg.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

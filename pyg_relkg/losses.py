@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg.ops.powers import negative_root, power_sum
+
 
 def margin_loss(
     pos: Tensor, neg: Tensor, margin: float = 1.0, mask: Tensor | None = None
@@ -62,10 +64,10 @@ def shared_softmax_loss(
         query: ``[queries, d]``, or the scores themselves if ``candidates`` is ``None``.
         candidates: ``[C, d]``.
         answers: The rows and columns of the true cells. A row may have several.
-        log_weight: ``[C]``, without gradient. It is added to all scores but the answers'.
+        log_weight: ``[C]`` or ``[queries, C]``, without gradient. It is added to all scores but
+            the answers'.
         allowed: ``[queries, C]``. Which candidates compete.
-        euclidean: Whether the products are squared distances, as from a head's ``factors``.
-            The score is then minus their root.
+        euclidean: Whether the products are squared distances. The score is then minus their root.
         own_negative: One more negative for each query, which counts once. It is given as its
             column, or -1 if it is no candidate, and as its score for the latter case.
     """
@@ -74,69 +76,54 @@ def shared_softmax_loss(
         own_negative = answers[0].new_full(size, -1), query.new_full(size, -torch.inf)
     own_column, own_score = own_negative
     outside_score = own_score.masked_fill(own_column >= 0, -torch.inf)
-    return _SharedSoftmax.apply(
-        query, candidates, outside_score, own_column, *answers, log_weight, allowed, euclidean
-    )
+    scores = query if candidates is None else query @ candidates.T
+    scores = negative_root(scores) if euclidean else scores
+    log_weight = log_weight.to(scores.dtype).expand_as(scores)
+    return _SharedSoftmax.apply(scores, outside_score, own_column, *answers, log_weight, allowed)
 
 
 class _SharedSoftmax(torch.autograd.Function):
-    """Finds the gradients with the loss, while the scores are in the cache, and keeps none."""
+    """Finds the gradient with the loss, in half the passes that autograd would take."""
 
     @staticmethod
     def forward(
         ctx: Any,
-        query: Tensor,  # [queries, d]
-        candidates: Tensor | None,  # [C, d]
+        scores: Tensor,  # [queries, C]
         outside_score: Tensor,  # [queries]: an own negative that is no candidate, or -inf
         own_column: Tensor,  # [queries]: an own negative that is a candidate, or -1
         row: Tensor,  # [answers]
         column: Tensor,  # [answers]
-        log_weight: Tensor,  # [C]
+        log_weight: Tensor,  # [queries, C]
         allowed: Tensor | None,  # [queries, C]
-        euclidean: bool,
     ) -> Tensor:
-        # The scores, [queries, C].
-        logits = query.clone() if candidates is None else query @ candidates.T
-        if euclidean:  # Below this floor, a squared distance is rounding error.
-            slope = logits.clamp_(min=1e-4).rsqrt().neg_()
-            logits.mul_(slope)
-        answer_score = logits[row, column]
-
         # A drawn candidate stands for many entities. Answers and own negatives count once.
-        logits += log_weight
-        undo = -log_weight[own_column].to(logits.dtype) * (own_column >= 0)
-        logits.scatter_add_(1, own_column.clamp(min=0).unsqueeze(1), undo.unsqueeze(1))
+        logits, own = scores + log_weight, own_column.clamp(min=0).unsqueeze(1)
+        undo = (-log_weight.gather(1, own)).where(own_column.unsqueeze(1) >= 0, 0)
+        logits.scatter_add_(1, own, undo)
         if allowed is not None:
             logits.masked_fill_(~allowed, -torch.inf)
-        logits[row, column] = answer_score
+        logits[row, column] = answer_score = scores[row, column]
 
         # The softmax gives the log of each row's sum too, without a second pass of `exp`.
-        grad = logits.softmax(1)
-        log_shared = logits.amax(1) - grad.amax(1).log()
+        shares = logits.softmax(1)
+        log_shared = logits.amax(1) - shares.amax(1).log()
         log_total = log_shared.logaddexp(outside_score)
-        loss = (log_total[row] - answer_score).mean()
 
         # Each answer of a query adds the query's probabilities, less 1 at its own cell.
         num_answers = torch.zeros_like(own_column).index_add_(0, row, torch.ones_like(row))
-        grad *= (num_answers * (log_shared - log_total).exp()).unsqueeze(1)
-        grad.index_put_((row, column), grad.new_full((), -1), accumulate=True)
-        grad_outside = num_answers * (outside_score - log_total).exp()
-        if euclidean:
-            grad *= slope
-        factors = (grad, None) if candidates is None else (grad @ candidates, grad.T @ query)
-        ctx.save_for_backward(*factors, grad_outside)
-        scale = (0.5 if euclidean else 1.0) / row.numel()  # The root's derivative halves.
-        ctx.scales = scale, scale, 1 / row.numel()
-        return loss
+        inside, outside = ((log - log_total).exp() for log in (log_shared, outside_score))
+        cell = row * scores.size(1) + column
+        ctx.save_for_backward(shares, num_answers * inside, num_answers * outside, cell)
+        return (log_total[row] - answer_score).mean()
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grads = [
-            None if saved is None else saved * (grad * scale)
-            for saved, scale in zip(ctx.saved_tensors, ctx.scales, strict=True)
-        ]
-        return *grads, *[None] * 6
+        shares, inside, outside, cell = ctx.saved_tensors
+        grad = grad / len(cell)
+        d_scores = shares * (grad * inside).unsqueeze(1)
+        d_scores.view(-1).index_add_(0, cell, -grad.expand(len(cell)))
+        return d_scores, grad * outside, *[None] * 5
 
 
 def power_penalty(x: Tensor, p: int, is_complex: bool = False) -> Tensor:
@@ -146,24 +133,4 @@ def power_penalty(x: Tensor, p: int, is_complex: bool = False) -> Tensor:
     """
     if p not in (2, 3):
         raise ValueError(f"Expected 'p' to be 2 or 3 (got {p})")
-    return _Power.apply(x.unflatten(1, (2 if is_complex else 1, -1)), p)
-
-
-class _Power(torch.autograd.Function):
-    """Autograd would take several passes more, and divide by a modulus of zero."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, p: int) -> Tensor:
-        squares = x[:, 0] * x[:, 0]
-        if x.size(1) == 2:
-            squares.addcmul_(x[:, 1], x[:, 1])
-        modulus = squares.sqrt() if p == 3 else None
-        ctx.save_for_backward(x, modulus)
-        return (squares if modulus is None else squares.mul_(modulus)).sum(1)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        x, modulus = ctx.saved_tensors
-        grad = grad.unsqueeze(1)
-        return x * (2 * grad if modulus is None else 3 * grad * modulus).unsqueeze(1), None
+    return power_sum(x, p, is_complex)

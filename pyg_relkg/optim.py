@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adagrad import adagrad
-from torch.optim.adam import adam
 
-from pyg_relkg._utils.torch_internals import touched_rows
+from pyg_relkg._utils.torch_internals import sparse_rows
+from pyg_relkg.ops.descent import Rule, descend, descend_rows, is_fused
 
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "adagrad": ("sum",)}
 
@@ -42,24 +41,12 @@ class RowOptimizer(torch.optim.Optimizer):
         if not (state := self.state[weight]):
             state.update({key: torch.zeros_like(weight) for key in MOMENTS[name]})
             state["step"] = torch.zeros(())
+        step = state["step"] = state["step"].to(
+            weight.device if is_fused(name, weight.device) else "cpu"
+        )
         tables = [weight, *(state[key] for key in MOMENTS[name])]
-        if not grad.is_sparse:
-            return _update(group, state["step"], grad, *tables)
-        rows, values = touched_rows(grad)
-        parts = [table.index_select(0, rows) for table in tables]
-        _update(group, state["step"], values, *parts)
-        for table, part in zip(tables, parts, strict=True):
-            table[rows] = part
-        return None
-
-
-def _update(
-    group: dict[str, Any], step: Tensor, grad: Tensor, weight: Tensor, *moments: Tensor
-) -> None:
-    shared: dict[str, Any] = {"lr": group["lr"], "weight_decay": group["weight_decay"]}
-    shared |= {"maximize": False, "state_steps": [step], "fused": weight.is_cpu}
-    if group["name"] == "adagrad":
-        adagrad([weight], [grad], [moments[0]], lr_decay=0.0, eps=1e-10, **shared)
-    else:
-        shared |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
-        adam([weight], [grad], [moments[0]], [moments[1]], [], **shared)
+        rule = Rule(name, group["lr"], group["weight_decay"])
+        if grad.is_sparse:
+            descend_rows(rule, step, *sparse_rows(grad), *tables)
+        else:
+            descend(rule, step, grad, *tables)

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg.ops.basic import sorted_values
+from pyg_relkg.ops.basic import pointers, sorted_values
+from pyg_relkg.ops.blocks import Blocks
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
 SLICE_SIZE = 256
@@ -60,6 +61,32 @@ class Slice(NamedTuple):
     """``[queries]``. Where each anchor is among ``candidates``, or -1."""
 
 
+class Slices(NamedTuple):
+    """Several of :class:`Slice`, end to end. Rows count on, and columns start anew in each."""
+
+    joined: Slice
+    blocks: Blocks
+    of_query: Tensor
+    """``[queries]``. Each query's slice."""
+
+    def split(self) -> list[Slice]:
+        """Returns each slice by itself."""
+        (anchor, rel, candidates, log_weight, row, column, anchor_column) = self.joined
+        (rows, columns), of_triple = self.blocks, self.of_query[row]
+        triples = of_triple.bincount().tolist()
+        row = row - torch.searchsorted(self.of_query, of_triple)
+        parts = (
+            anchor.split(rows),
+            rel.split(rows),
+            candidates.split(columns),
+            log_weight.split(columns),
+            row.split(triples),
+            column.split(triples),
+            anchor_column.split(rows),
+        )
+        return [Slice(*fields) for fields in zip(*parts, strict=True)]
+
+
 class SharedSampler:
     """Cuts random batches of ``queries`` into slices that share their candidates.
 
@@ -81,9 +108,25 @@ class SharedSampler:
 
     def __call__(self, batch: Tensor) -> list[Slice]:
         """Returns the slices of ``batch``: distinct positions in ``queries``, in rising order."""
-        triples, num_nodes, device = self.queries[batch], sum(self.counts), batch.device
-        num_slices = -(-len(batch) // SLICE_SIZE)
+        return self.draw(batch).split()
+
+    @staticmethod
+    def count(batch: Tensor) -> int:
+        """Returns the number of slices in ``batch``."""
+        return -(-len(batch) // SLICE_SIZE)
+
+    def draw(self, batch: Tensor, rank: int = 0, size: int = 1) -> Slices:
+        """Returns the slices end to end: all, or those of one ``rank`` among ``size`` processes."""
+        num_nodes, num_slices, device = sum(self.counts), self.count(batch), batch.device
         slice_of_triple = torch.arange(len(batch), device=device) * num_slices // len(batch)
+        drawn, draw_chance = self._uniform(num_slices, device)
+        # A slice is a random share of a range of `queries`.
+        starts = batch[pointers(slice_of_triple, num_slices)[1:-1]]
+        low, high = F.pad(starts, (1, 0)), F.pad(starts, (0, 1), value=len(self.queries))
+
+        is_own = slice_of_triple % size == rank
+        triples, slice_of_triple = self.queries[batch[is_own]], slice_of_triple[is_own] // size
+        drawn, low, high = drawn[rank::size], low[rank::size], high[rank::size]
 
         # The triples of one query are adjacent, and share a row of scores within their slice.
         query_key = torch.stack([slice_of_triple, triples.rel, triples.head])
@@ -92,8 +135,7 @@ class SharedSampler:
         row = starts_row.cumsum(0) - 1
 
         # A slice's candidates are its answers and its draws. Each pair of the two is one key.
-        drawn, draw_chance = self._uniform(num_slices, device)
-        drawn_keys = drawn + num_nodes * torch.arange(num_slices, device=device).unsqueeze(1)
+        drawn_keys = drawn + num_nodes * torch.arange(len(drawn), device=device).unsqueeze(1)
         keys = torch.cat([slice_of_triple * num_nodes + triples.tail, drawn_keys.flatten()])
         keys, column = keys.unique(return_inverse=True)
         slice_of_column, candidates = keys // num_nodes, keys % num_nodes
@@ -102,37 +144,26 @@ class SharedSampler:
         anchor_column = torch.searchsorted(keys, anchor_key).clamp_(max=len(keys) - 1)
         anchor_is_candidate = keys[anchor_column] == anchor_key
 
-        # From here on, rows and columns count within their slice.
-        sizes, rows, columns = map(torch.bincount, (slice_of_triple, slice_of_row, slice_of_column))
-        first_triple, first_row, first_column = (n.cumsum(0) - n for n in (sizes, rows, columns))
-        row = row - first_row[slice_of_triple]
-        column = column[: len(batch)] - first_column[slice_of_triple]
+        # From here on, columns count within their slice.
+        rows, columns = slice_of_row.bincount(), slice_of_column.bincount()
+        first_column = columns.cumsum(0) - columns
+        column = column[: len(triples)] - first_column[slice_of_triple]
         anchor_column = (anchor_column - first_column[slice_of_row]).where(anchor_is_candidate, -1)
 
         kind = torch.bucketize(candidates, batch.new_tensor(self.counts).cumsum(0), right=True)
-        answers = self._answers_in_range(candidates, slice_of_column, batch[first_triple])
+        answers = self._answers_between(candidates, low[slice_of_column], high[slice_of_column])
         absence = (1 - len(batch) / len(self.queries)) ** answers * (1 - draw_chance[kind])
         log_weight = -torch.log1p(-absence)
-
-        by_triple, by_row, by_column = torch.stack([sizes, rows, columns]).tolist()
-        parts = (
-            queries.head.split(by_row),
-            queries.rel.split(by_row),
-            candidates.split(by_column),
-            log_weight.split(by_column),
-            row.split(by_triple),
-            column.split(by_triple),
-            anchor_column.split(by_row),
+        joined = Slice(
+            queries.head, queries.rel, candidates, log_weight, row, column, anchor_column
         )
-        return [Slice(*fields) for fields in zip(*parts, strict=True)]
+        return Slices(joined, Blocks(rows.tolist(), columns.tolist()), slice_of_row)
 
-    def _answers_in_range(self, entity: Tensor, of_slice: Tensor, slice_starts: Tensor) -> Tensor:
-        """A slice is a random share of a range of ``queries``. How many does ``entity`` answer?"""
-        total = len(self.queries)
-        bounds = F.pad(slice_starts[1:], (1, 0), value=0)
-        bounds = F.pad(bounds, (0, 1), value=total)
-        low = torch.searchsorted(self._by_answer, entity * total + bounds[of_slice])
-        return torch.searchsorted(self._by_answer, entity * total + bounds[of_slice + 1]) - low
+    def _answers_between(self, entity: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """How many of ``queries[low:high]`` does each entity answer?"""
+        first = entity * len(self.queries)
+        start, end = (torch.searchsorted(self._by_answer, first + bound) for bound in (low, high))
+        return end - start
 
     def _uniform(self, slices: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """``[slices, draws]`` ids that repeat as little as they can, and each type's chance."""

@@ -23,6 +23,11 @@ def check_key_size(num_nodes: int, num_relations: int) -> None:
         )
 
 
+def reverse_relation(rel: Tensor, num_relations: int) -> Tensor:
+    """Returns each relation's reverse: ``r + num_relations`` for ``r``, and the other way."""
+    return (rel + num_relations) % (2 * num_relations)
+
+
 @dataclass(frozen=True, eq=False)
 class Triples:
     """Three id tensors of shape ``[triples]``."""
@@ -145,6 +150,15 @@ class TripleIndex:
         for keys in self.keys.tensor_split(starts[1:].tolist()):
             query, count = (keys // size).unique_consecutive(return_counts=True)
             yield query % size, query // size, count
+
+    def sample(self, rel: int, size: int) -> Triples:
+        """Returns up to ``size`` triples of one relation, evenly spaced in their order."""
+        nodes = self.num_nodes
+        start, end = torch.searchsorted(
+            self.keys, self.keys.new_tensor([rel, rel + 1]) * nodes**2
+        ).tolist()
+        keys = self.keys[start : end : 1 + (end - start) // size]
+        return Triples(keys // nodes % nodes, torch.full_like(keys, rel), keys % nodes)
 
     def first_key(self, anchor: Tensor, rel: Tensor) -> Tensor:
         """Returns the key of ``(anchor, rel, 0)``; that of tail ``t`` is ``t`` more."""

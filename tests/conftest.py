@@ -7,7 +7,7 @@ import torch_geometric
 
 import pyg_relkg as relkg
 from pyg_relkg.cli import main
-from pyg_relkg.ops import dense, grouped
+from pyg_relkg.ops import dense, dispatch, grouped
 from tests.runs import drugs
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
@@ -19,11 +19,13 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["loop", "tiles", "dense"])
+@pytest.fixture(params=["loop", "kernels", "tiles", "dense"])
 def layout(request, monkeypatch):
-    """Runs a test on each path: for CPUs, for accelerators and for small graphs."""
+    """Runs a test on each path: for CPUs without and with kernels, accelerators, small graphs."""
     if request.param != "dense":
         monkeypatch.setattr(dense, "MAX_MESSAGE_ELEMENTS", 0)
+    if request.param == "kernels":
+        monkeypatch.setattr(dispatch, "LARGE", 0)
     monkeypatch.setattr(grouped, "use_tiles", lambda device: request.param == "tiles")
 
 

@@ -3,7 +3,6 @@ import torch
 from torch.testing import assert_close
 
 from pyg_relkg import losses
-from pyg_relkg.ops.distance import euclidean_factors
 
 
 def leaves(*shapes):
@@ -43,7 +42,7 @@ def test_fused_softmax(form, scale):
     logits = scores.where(true, (scores + log_weight).where(allowed, -1e9))
     factors = {
         "dot": (query, candidates),
-        "euclidean": euclidean_factors(query, candidates),
+        "euclidean": (scores.square(), None),
         "scores": (scores, None),
     }
     answers = true.nonzero(as_tuple=True)

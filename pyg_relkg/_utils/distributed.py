@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg._utils.torch_internals import touched_rows
+from pyg_relkg._utils.torch_internals import sparse_rows
 
 T = TypeVar("T")
 NO_GRADIENT, DENSE = -2, -1
+JOINED_BELOW = 1 << 18
+"""Smaller gradients travel in one message, since each message takes a round trip."""
 CPU = torch.device("cpu")
 LOST = (
     "Lost contact with another process of this job. To go on from the last checkpoint, start it "
@@ -67,7 +68,7 @@ class World:
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor
-        total = tensor.to(_collective_device(), copy=True)
+        total = tensor.to(_collective_device(tensor.device), copy=True)
         with _connection_errors():
             dist.all_reduce(total)
         return total.to(tensor.device)
@@ -111,52 +112,70 @@ class World:
         return result
 
     def align_draws(self, device: torch.device) -> None:
-        """Gives all ranks the random state of the first."""
+        """Gives all ranks the random state of the first, on the CPU and on ``device``."""
         if self.size > 1:
-            module: Any = torch if device.type == "cpu" else torch.get_device_module(device)
-            module.set_rng_state(self.broadcast(module.get_rng_state))
+            modules: list[Any] = (
+                [torch] if device.type == "cpu" else [torch, torch.get_device_module(device)]
+            )
+            for module in modules:
+                state = module.get_rng_state().to(_collective_device())
+                with _connection_errors():
+                    dist.broadcast(state, 0)
+                module.set_rng_state(state.cpu())
 
     def sum_gradients(self, weights: Sequence[Tensor]) -> None:
         """Gives each rank the sum of all ranks' gradients. A rank may lack any of them."""
         if self.size == 1:
             return
-        sparse = {}
         counts = torch.zeros(len(weights), self.size, dtype=torch.long)
-        for i, grad in enumerate(weight.grad for weight in weights):
-            if grad is not None and grad.is_sparse:
-                sparse[i] = touched_rows(grad)
-                counts[i, self.rank] = len(sparse[i][0])
-            else:
-                counts[i, self.rank] = NO_GRADIENT if grad is None else DENSE
-        pending = []
-        for i, (weight, each) in enumerate(zip(weights, self.sum(counts).tolist(), strict=True)):
-            if DENSE in each:
-                grad = torch.zeros_like(weight) if weight.grad is None else weight.grad.to_dense()
-                total = grad.to(_collective_device(grad.device)).contiguous()
-                with _connection_errors():
-                    pending.append((weight, total, dist.all_reduce(total, async_op=True)))
+        counts[:, self.rank] = torch.tensor([_rows_in(weight.grad) for weight in weights])
+        small: dict[torch.dtype, list[Tensor]] = {}
+        for weight, each in zip(weights, self.sum(counts).tolist(), strict=True):
+            if DENSE in each and weight.numel() < JOINED_BELOW:
+                small.setdefault(weight.dtype, []).append(weight)
+            elif DENSE in each:
+                self._sum_dense([weight])
             elif max(each) >= 0:  # NCCL cannot reduce sparse tensors.
-                nothing = counts.new_empty(0, device=weight.device), weight.detach()[:0]
-                rows, values = (
-                    self._all_gather_rows(part, each) for part in sparse.get(i, nothing)
-                )
-                weight.grad = torch.sparse_coo_tensor(
-                    rows.unsqueeze(0), values, weight.shape, check_invariants=False
-                )
-        for weight, total, work in pending:
-            with _connection_errors():
-                work.wait()
-            weight.grad = total.to(weight.device)
+                self._join_sparse(weight, [max(0, count) for count in each])
+        for group in small.values():
+            self._sum_dense(group)
 
-    def _all_gather_rows(self, own: Tensor, counts: list[int]) -> Tensor:
-        """All ranks' rows, in the order of the ranks."""
-        padded = F.pad(own, [0, 0] * (own.dim() - 1) + [0, max(counts) - len(own)])
-        padded = padded.to(_collective_device(own.device))
-        parts = [torch.empty_like(padded) for _ in counts]
+    def _sum_dense(self, weights: list[Tensor]) -> None:
+        grads = [torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in weights]
+        joined = torch.cat([g.flatten() for g in grads]) if grads[1:] else grads[0].flatten()
+        total = joined.to(_collective_device(joined.device))
         with _connection_errors():
-            dist.all_gather(parts, padded)
-        rows = [part[: max(0, n)] for part, n in zip(parts, counts, strict=True)]
-        return torch.cat(rows).to(own.device)
+            dist.all_reduce(total)
+        parts = total.to(joined.device).split([weight.numel() for weight in weights])
+        for weight, part in zip(weights, parts, strict=True):
+            weight.grad = part.view_as(weight)
+
+    def _join_sparse(self, weight: Tensor, counts: list[int]) -> None:
+        nothing = weight.new_empty(0, dtype=torch.long), weight.detach()[:0]
+        own = nothing if weight.grad is None else sparse_rows(weight.grad)
+        rows, values = (self._joined_rows(part, counts) for part in own)
+        weight.grad = torch.sparse_coo_tensor(
+            rows.unsqueeze(0), values, weight.shape, check_invariants=False
+        )
+
+    def _joined_rows(self, own: Tensor, counts: list[int]) -> Tensor:
+        """All ranks' rows, in the order of the ranks. Each rank sends straight into its place."""
+        joined = own.new_empty(sum(counts), *own.shape[1:]).to(_collective_device(own.device))
+        parts = joined.split(counts)
+        parts[self.rank].copy_(own)
+        with _connection_errors():
+            sending = [
+                dist.broadcast(p, rank, async_op=True) for rank, p in enumerate(parts) if len(p)
+            ]
+            for work in sending:
+                work.wait()
+        return joined.to(own.device)
+
+
+def _rows_in(grad: Tensor | None) -> int:
+    if grad is None:
+        return NO_GRADIENT
+    return len(sparse_rows(grad)[0]) if grad.is_sparse else DENSE
 
 
 def _collective_device(preferred: torch.device = CPU) -> torch.device:

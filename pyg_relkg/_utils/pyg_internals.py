@@ -24,6 +24,10 @@ class MessagePassingMixin(_Base):
             or self._aggregate_forward_hooks
         )
 
+    def has_fused_hooks(self) -> bool:
+        step = "_message_and_aggregate_forward"
+        return bool(getattr(self, f"{step}_hooks") or getattr(self, f"{step}_pre_hooks"))
+
     def explanation_mask(self) -> Tensor | None:
         """Returns the factor that an explainer puts on each edge, if one is at work."""
         if not self.explain or self._edge_mask is None:

@@ -7,11 +7,9 @@ rebuild_tensor = torch._utils._rebuild_tensor_v2
 """What a pickled tensor calls to be rebuilt."""
 
 
-def touched_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the distinct rows of a sparse gradient, and their values."""
+def sparse_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the rows of a sparse gradient, which may repeat, and their values."""
     # The public accessors need a coalesced tensor, and coalescing copies even sorted rows.
-    if not (grad._indices()[0].diff() > 0).all():
-        grad = grad.coalesce()
     return grad._indices()[0], grad._values().contiguous()
 
 
@@ -23,15 +21,26 @@ def entry_dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor, row_ptr: T
     )
 
 
+def cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+
+
+def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """``x @ weight.T`` by oneDNN, which ``torch.mm`` does not use for float32. No gradient."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
 def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 @torch.no_grad()
-def weights_version(module: torch.nn.Module) -> list[object]:
-    """Returns a value that changes with the module's mode, and with its weights or their place."""
+def weights_version(module: torch.nn.Module, watched: list[Tensor]) -> list[object]:
+    """Returns a value that changes with the module's mode, and with its weights or their place.
+
+    Torch counts neither fused optimisers nor edits of ``.data``, so ``watched`` are also summed.
+    """
     weights = *module.parameters(), *module.buffers()
     counted = [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
-    # Fused optimisers and edits of `.data` are not counted. A sum costs less than one query.
-    sums = torch.stack([weight.sum().float() for weight in module.parameters()])
-    return [module.training, counted, sums.tolist()]
+    sums = torch.stack([weight.sum().float() for weight in watched]).tolist() if watched else []
+    return [module.training, counted, sums]

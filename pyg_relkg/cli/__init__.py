@@ -1,5 +1,6 @@
 """The ``relkg`` command. Nothing here imports torch before the arguments are known to be right."""
 
+import gc
 import io
 import os
 import sys
@@ -15,6 +16,16 @@ SHARED = ("train", "update", "classify", "evaluate")
 
 def is_first_process() -> bool:
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
+
+
+def program() -> int:
+    """:func:`main`, for a process of its own."""
+    # The imports make a million objects that live to the end. Collections would go through them
+    # again and again, also at the exit, and take a quarter of a short command's time.
+    gc.set_threshold(100_000, 50, 100)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyg_relkg import api
+import pyg_relkg as relkg
 from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.files import TABLE_SUFFIXES, output_path, write_table
@@ -14,9 +14,9 @@ from pyg_relkg._utils.text import say
 from pyg_relkg.cli import is_first_process
 from pyg_relkg.cli.demo import demo
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
-from pyg_relkg.runs.base import Run
-from pyg_relkg.runs.classifier_run import ClassifierRun
-from pyg_relkg.runs.link_run import LinkRun
+
+if TYPE_CHECKING:
+    from pyg_relkg.runs.base import Run
 
 __all__ = [
     "classify",
@@ -33,15 +33,15 @@ __all__ = [
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:
-    _show_result(api.train(data, **_with_out(data, options.get("model"), options)), as_json)
+    _show_result(relkg.train(data, **_with_out(data, options.get("model"), options)), as_json)
 
 
 def update(run: str, data: str, as_json: bool = False, **options: Any) -> None:
-    _show_result(api.update(run, data, **_with_out(run, "updated", options)), as_json)
+    _show_result(relkg.update(run, data, **_with_out(run, "updated", options)), as_json)
 
 
 def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:
-    run = api.classify(data, labels, **_with_out(data, "classify", options))
+    run = relkg.classify(data, labels, **_with_out(data, "classify", options))
     if is_first_process():
         say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
     _show_result(run, as_json)
@@ -57,7 +57,7 @@ def _with_out(data: str, model: str | None, options: dict[str, Any]) -> dict[str
     return {**options, "out": next(path for path in paths if not path.exists())}
 
 
-def _show_result(run: Run, as_json: bool) -> None:
+def _show_result(run: "Run", as_json: bool) -> None:
     if not is_first_process():
         return
     split = next((name for name in ("test", "val") if name in run.metrics), None)
@@ -87,8 +87,8 @@ def evaluate(
     as_json: bool = False,
 ) -> None:
     world = World.join()
-    opened = api.load(run, str(pick_device(device, world)), model)
-    if isinstance(opened, ClassifierRun):
+    opened = relkg.load(run, str(pick_device(device, world)), model)
+    if isinstance(opened, relkg.ClassifierRun):
         if by or raw or ranks or graph:
             raise ValueError(
                 f"{run} is a classifier: --by, --raw, --ranks and --graph are for links"
@@ -126,7 +126,7 @@ def predict(
     encoding = options.get("encoding", "utf-8")
     columns = options.pop("columns", None) if queries else None
     opened, query = _open(run, **options)
-    if isinstance(opened, ClassifierRun):
+    if isinstance(opened, relkg.ClassifierRun):
         if query or queries:
             raise ValueError(f"{run} is a classifier: ask with --entity, or for all with nothing")
         answers = opened.predict(entity)
@@ -165,11 +165,11 @@ def _open(
     feature_columns: str | None = None,
     encoding: str = "utf-8",
     **others: Any,
-) -> tuple[LinkRun | ClassifierRun, dict[str, Any]]:
+) -> tuple["relkg.LinkRun | relkg.ClassifierRun", dict[str, Any]]:
     """The run with the facts of ``--facts``, and the options that are left."""
     if facts is None and features:
         raise ValueError("Expected --features to come with --facts")
-    opened = api.load(run, device, model)
+    opened = relkg.load(run, device, model)
     if facts is None:
         return opened, others
     reading = {"columns": columns, "encoding": encoding}
@@ -177,18 +177,18 @@ def _open(
     return _for_links(opened).with_facts(facts, True, **reading), others
 
 
-def _for_links(run: LinkRun | ClassifierRun) -> LinkRun:
-    if isinstance(run, ClassifierRun):
+def _for_links(run: "relkg.LinkRun | relkg.ClassifierRun") -> "relkg.LinkRun":
+    if isinstance(run, relkg.ClassifierRun):
         raise ValueError(f"{run.path} is a classifier, but this needs a link prediction run")
     return run
 
 
 def inspect(data: str, as_json: bool = False, **options: Any) -> None:
-    show_description(api.inspect(data, **options), as_json)
+    show_description(relkg.inspect(data, **options), as_json)
 
 
 def export(
     run: str, file: str, device: str = "cpu", model: str | None = None, **options: bool
 ) -> None:
-    api.load(run, device, model).export(file, **options)
+    relkg.load(run, device, model).export(file, **options)
     say(f"Wrote {file}")

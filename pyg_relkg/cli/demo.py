@@ -2,7 +2,7 @@
 
 import random
 
-from pyg_relkg import api
+import pyg_relkg as relkg
 from pyg_relkg.cli.printing import show_metrics, show_table
 
 DRUGS, GENES, DISEASES, UNTESTED = 300, 240, 80, 10
@@ -28,7 +28,7 @@ def _fact(head: str, relation: str, tail: str) -> dict[str, str]:
 
 def demo() -> None:
     shown = ["head", "relation", "tail", "probability"]
-    run = api.train(drug_facts(), target_relation="treats", verbose=False, distributed=False)
+    run = relkg.train(drug_facts(), target_relation="treats", verbose=False, distributed=False)
     print("1. Train. Filtered metrics on held-out facts of 'treats':")
     show_metrics({k: v for k, v in run.metrics["test"].items() if k != "protocol"}, as_json=False)
 
@@ -44,5 +44,5 @@ def demo() -> None:
     show_table(later.predict("new drug", "treats", k=3)[shown], as_json=False)
 
     print("\n5. Update the run with that fact, and ask for the most similar drugs:")
-    newer = api.update(run, news, verbose=False, distributed=False)
+    newer = relkg.update(run, news, verbose=False, distributed=False)
     show_table(newer.similar("new drug", k=3), as_json=False)

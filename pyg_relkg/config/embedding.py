@@ -22,7 +22,7 @@ from pyg_relkg.training.newcomers import lengthen_steps
 from pyg_relkg.training.settings import LinkLoss, Schedule
 from pyg_relkg.training.trainer import Stage
 
-SPARSE_FROM = 10
+SPARSE_FROM = 4
 """From this many entities for each triple of a batch, it pays to update only the rows touched."""
 
 
@@ -55,11 +55,11 @@ class PredictorRecipe(Recipe):
         device = next(model.parameters()).device
         objective = LinkObjective(
             model,
-            self.graph.messages_on(device),
+            self.graph.messages_on("cpu"),
             settings.group(LinkLoss),
             settings.batch_size,
-            self._hiding(model, settings, device) if self.has_encoder else None,
-            self.graph.type_constraint(device),
+            self._hiding(model, settings) if self.has_encoder else None,
+            self.graph.type_constraint("cpu"),
             world,
         )
         optimizer = self._optimizer(model, settings)
@@ -68,19 +68,13 @@ class PredictorRecipe(Recipe):
             lengthen_steps(optimizer, tables, rows.to(device), 1 / settings.update_rate)
         return Stage(model, objective, optimizer, settings.group(Schedule))
 
-    def _hiding(
-        self, model: nn.LinkPredictor, settings: Settings, device: torch.device
-    ) -> EdgeHiding:
-        graph, supervision = self.graph, None
+    def _hiding(self, model: nn.LinkPredictor, settings: Settings) -> EdgeHiding:
+        graph, messages, supervision = self.graph, self.graph.messages_on("cpu"), None
         if graph.supervision is not None:
             supervised = graph.mirrored(graph.train[graph.supervision])
-            supervision = (
-                graph.messages_on("cpu").triples.isin(supervised, graph.num_nodes).to(device)
-            )
+            supervision = messages.triples.isin(supervised, graph.num_nodes)
         hops = model.hops(settings.num_neighbors) if settings.num_neighbors else None
-        return EdgeHiding(
-            graph.messages_on(device), hiding_groups(graph).to(device), supervision, hops
-        )
+        return EdgeHiding(messages, hiding_groups(graph), supervision, hops)
 
     def _optimizer(self, model: nn.LinkPredictor, settings: Settings) -> torch.optim.Optimizer:
         # A rate of 0 stands for `lr`. Checkpoints count on one group for each parameter, in order.
@@ -152,8 +146,6 @@ class EmbeddingRecipe(PredictorRecipe):
         looks_up_rows = self.encoder is None or settings.num_neighbors != 0
         for table in head.entity_tables():
             table.sparse = looks_up_rows and graph.num_nodes > SPARSE_FROM * settings.batch_size
-        if self.head.sparse is not None:
-            head.get_submodule(self.head.sparse).sparse = True
         return head
 
     def summary(self, settings: Settings) -> str:

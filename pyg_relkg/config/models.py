@@ -17,8 +17,6 @@ class Head:
     """The numbers that an entity has for each hidden channel."""
     matrices: str | None = None
     """The table that trains at ``matrix_lr``."""
-    sparse: str | None = None
-    """A table of which a step looks up only a few rows, however small the graph."""
     cannot_express: tuple[str, ...] = ()
     """Relation patterns. ``docs/heads.md`` has the arguments."""
 
@@ -44,9 +42,7 @@ class Encoder:
 
 HEADS = {
     "transe": Head("TransE", ("p_norm", "normalize"), cannot_express=("symmetry", "1-to-N")),
-    "transr": Head(
-        "TransR", ("p_norm", "relation_channels"), matrices="proj_emb", sparse="proj_emb"
-    ),
+    "transr": Head("TransR", ("p_norm", "relation_channels"), matrices="proj_emb"),
     "distmult": Head("DistMult", cannot_express=("antisymmetry", "inversion", "composition")),
     "complex": Head("ComplEx", width=2, cannot_express=("composition",)),
     "rotate": Head("RotatE", ("moduli",), width=2, cannot_express=("1-to-N",)),

@@ -1,6 +1,7 @@
 """From whatever holds facts to a graph."""
 
 import os
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,56 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from torch import Tensor
-from torch_geometric.data import Data, HeteroData
 
-from pyg_relkg._utils.text import say
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
-from pyg_relkg.data.hetero import to_hetero_data
-from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.facts import ONLY_RELATION, ReadOptions, Rows, read_rows
 from pyg_relkg.data.io.folders import Source, folder_sources, holds_negatives
 from pyg_relkg.data.io.numbering import from_rows
-from pyg_relkg.data.io.pyg import from_pyg
 from pyg_relkg.data.io.summary import summary
 
 
-def read_triples(
-    source: Any,
-    *,
-    columns: Columns | None = None,
-    header: bool | None = None,
-    sep: str | None = None,
-    encoding: str = "utf-8",
-    sheet: str | None = None,
-    verbose: bool = True,
-) -> HeteroData | tuple[HeteroData, ...]:
-    """Reads facts from a file, a folder or a table.
-
-    Args:
-        source: A file of facts, gzipped or not; a folder with train, valid and test files; a
-            DataFrame, array or list of rows; or PyG's ``Data`` or ``HeteroData``.
-        columns: The head, relation and tail columns, by name or by number from 1. Items of the
-            form ``role=column`` name any role. (default: found by their usual names)
-        header: Whether the first row holds column names. (default: found from the names)
-        sep: The field separator. (default: found from the first lines)
-        encoding: The encoding of a text file.
-        sheet: The sheet of a workbook that has several.
-        verbose: Whether to say on stderr how the data was read.
-
-    Returns:
-        One ``HeteroData``, or (train, val, test) if the data has splits.
-    """
-    options = {"columns": columns, "header": header, "sep": sep, "sheet": sheet}
-    graph = read_graph(source, encoding=encoding, **options)
-    if verbose and graph.origin:
-        say(graph.origin)
-    if not graph.is_split:
-        return to_hetero_data(graph)
-    return tuple(to_hetero_data(graph, split) for split in SPLITS)
-
-
 def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
-    """As :func:`read_triples`, but returns ids. ``source`` may list a source for each split."""
+    """As ``read_triples``, but returns ids. ``source`` may list a source for each split."""
     folder: Path | None = None
     other_files: list[str] = []
     if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
@@ -71,7 +32,9 @@ def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
         sources = [_source(part, split) for part, split in zip(source, SPLITS, strict=True)]
     else:
         sources = [_source(source, None)]
-    if all(isinstance(each.table, Data | HeteroData) for each in sources):
+    if all(is_from_pyg(each.table, "Data", "HeteroData") for each in sources):
+        from pyg_relkg.data.io.pyg import from_pyg
+
         return from_pyg([each.table for each in sources]).tidied()
 
     reading = ReadOptions(**options)
@@ -84,12 +47,18 @@ def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
     return replace(graph, origin=summary(tables, graph, folder, other_files))
 
 
+def is_from_pyg(value: Any, *classes: str) -> bool:
+    """``isinstance`` for classes of ``torch_geometric.data``, which takes seconds to import."""
+    module = sys.modules.get("torch_geometric.data")
+    return module is not None and any(isinstance(value, getattr(module, c)) for c in classes)
+
+
 def _is_whole(part: Any) -> bool:
     """Whether ``part`` is a set of facts, and not a single one."""
     if isinstance(part, tuple | list):
         return bool(part) and isinstance(part[0], tuple | list | dict)
-    wholes = Data | HeteroData | pd.DataFrame | np.ndarray | Tensor | str | os.PathLike
-    return isinstance(part, wholes)
+    wholes = pd.DataFrame | np.ndarray | Tensor | str | os.PathLike
+    return isinstance(part, wholes) or is_from_pyg(part, "Data", "HeteroData")
 
 
 def _source(table: Any, split: str | None) -> Source:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from pyg_relkg.triples import Triples
@@ -66,10 +65,10 @@ def find_twins(pairs: SharedPairs, rel: Tensor, min_edges: int = MIN_EDGES) -> p
     size -= np.bincount(relation[pairs.crowded], minlength=len(size))
     shape = len(size), 2 * pairs.pair.max(initial=0) + 2
 
-    def incidence(direction: np.ndarray) -> sparse.csr_array:
+    def incidence(direction: np.ndarray) -> "scipy.sparse.csr_array":
         """``[relations, ordered pairs]``, with a 1 for each edge."""
         cells = relation[pairs.index], 2 * pairs.pair + (direction > 0)
-        return sparse.csr_array((np.ones(len(direction), np.int32), cells), shape=shape)
+        return scipy.sparse.csr_array((np.ones(len(direction), np.int32), cells), shape=shape)
 
     edges = incidence(pairs.direction)
     candidates = np.flatnonzero(size >= min_edges)
@@ -136,7 +135,9 @@ def edge_types(triples: Triples, node_type: Tensor) -> Tensor:
 
 def components(links: np.ndarray, size: int) -> Tensor:
     """The connected component of each of ``size`` items, given ``[2, links]`` between them."""
-    graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(size, size))
+    from scipy.sparse.csgraph import connected_components  # Only a split needs it.
+
+    graph = scipy.sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(size, size))
     return torch.from_numpy(connected_components(graph, directed=False)[1]).long()
 
 

@@ -1,9 +1,6 @@
 import os
 from collections.abc import Callable
-from pathlib import Path
 
-import platformdirs
-import pooch
 from torch_geometric.data import HeteroData, InMemoryDataset
 
 from pyg_relkg.data.graph import KnowledgeGraph
@@ -32,21 +29,3 @@ class SplitDataset(InMemoryDataset):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(split={self.split!r})"
-
-
-def data_home() -> Path:
-    return Path(os.environ.get("RELKG_DATA") or platformdirs.user_cache_dir("pyg_relkg"))
-
-
-def download(name: str, url: str, sha256: str | None, archive: Path) -> None:
-    try:
-        fetch = pooch.HTTPDownloader(progressbar=True, timeout=30)
-        pooch.retrieve(
-            url, sha256 and f"sha256:{sha256}", archive.name, archive.parent, None, fetch
-        )
-    except (OSError, ValueError) as error:
-        cause = "wrong checksum" if "SHA256" in str(error) else type(error).__name__
-        raise OSError(
-            f"Could not download {name} ({cause}). Try again, or fetch {url} "
-            f"yourself and save it as {archive}"
-        ) from error

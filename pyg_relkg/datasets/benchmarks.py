@@ -1,24 +1,12 @@
 """FB15k-237 and WN18RR."""
 
 import os
-import shutil
-import tarfile
-import tempfile
-import zlib
 from collections.abc import Callable
-from gzip import BadGzipFile
-from pathlib import Path
 
 from torch_geometric.data import HeteroData
 
-from pyg_relkg.data.graph import KnowledgeGraph
-from pyg_relkg.data.read import read_graph
-from pyg_relkg.datasets.base import SplitDataset, data_home, download
-
-FILES = ("train.txt", "valid.txt", "test.txt")
-SOURCE = (
-    "https://raw.githubusercontent.com/TimDettmers/ConvE/f3c0eb286025410fa5b4c04696c918264163d0ca"
-)
+from pyg_relkg.data import published
+from pyg_relkg.datasets.base import SplitDataset
 
 
 class Benchmark(SplitDataset):
@@ -32,8 +20,7 @@ class Benchmark(SplitDataset):
     """
 
     name: str
-    url: str
-    sha256: str
+    archive: published.Archive
 
     def __init__(
         self,
@@ -41,29 +28,7 @@ class Benchmark(SplitDataset):
         split: str = "train",
         transform: Callable[[HeteroData], HeteroData] | None = None,
     ) -> None:
-        if root is None:
-            root = data_home() / self.name
-        super().__init__(self._read(Path(root).expanduser() / "raw"), root, split, transform)
-
-    def _read(self, raw: Path) -> KnowledgeGraph:
-        if all((raw / file).is_file() for file in FILES):
-            return read_graph([raw / file for file in FILES])
-        archive = raw / f"{self.name}.tar.gz"
-        if not archive.is_file():
-            download(self.name, self.url, self.sha256, archive)
-        try:
-            with tarfile.open(archive) as tar, tempfile.TemporaryDirectory() as folder:
-                for member in tar:
-                    file = Path(member.name).name
-                    if file in FILES and (stream := tar.extractfile(member)):
-                        with Path(folder, file).open("wb") as copy:
-                            shutil.copyfileobj(stream, copy)
-                return read_graph([Path(folder, file) for file in FILES])
-        except (tarfile.TarError, EOFError, zlib.error, BadGzipFile, FileNotFoundError) as error:
-            raise ValueError(
-                f"{archive} is damaged or lacks one of {', '.join(FILES)} ({error}). "
-                "Delete it to download it again"
-            ) from None
+        super().__init__(self.archive.read(root), self.archive.folder(root), split, transform)
 
 
 class FB15k237(Benchmark):
@@ -72,9 +37,8 @@ class FB15k237(Benchmark):
     See :class:`Benchmark` for the arguments.
     """
 
-    name = "FB15k-237"
-    url = f"{SOURCE}/FB15k-237.tar.gz"
-    sha256 = "311df7930f842a02979eaa7a802484a6afe62303c07f915f1e6edbc30cbe05e8"
+    archive = published.FB15K_237
+    name = archive.name
 
 
 class WN18RR(Benchmark):
@@ -83,6 +47,5 @@ class WN18RR(Benchmark):
     See :class:`Benchmark` for the arguments.
     """
 
-    name = "WN18RR"
-    url = f"{SOURCE}/WN18RR.tar.gz"
-    sha256 = "1eb9152f804c140d163462c0d49f65e5a0b30ab5fbb375c5e3353c11a6249060"
+    archive = published.WN18RR
+    name = archive.name

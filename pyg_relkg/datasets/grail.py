@@ -10,9 +10,9 @@ from torch_geometric.data import HeteroData
 from pyg_relkg._utils.text import unknown
 from pyg_relkg.data.alignment import aligned
 from pyg_relkg.data.graph import KnowledgeGraph
+from pyg_relkg.data.published import FILES, data_home, download
 from pyg_relkg.data.read import read_graph
-from pyg_relkg.datasets.base import SplitDataset, data_home, download
-from pyg_relkg.datasets.benchmarks import FILES
+from pyg_relkg.datasets.base import SplitDataset
 
 
 class GraIL(SplitDataset):

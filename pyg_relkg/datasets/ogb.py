@@ -6,6 +6,7 @@ pickles to run unchecked. The addresses and the evaluator are ogb's.
 
 import os
 import pickle
+import struct
 import sys
 import tempfile
 import warnings
@@ -25,7 +26,8 @@ from torch_geometric.data import HeteroData
 from pyg_relkg._utils.locks import locked
 from pyg_relkg._utils.text import clean
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
-from pyg_relkg.datasets.base import SplitDataset, data_home, download
+from pyg_relkg.data.published import data_home, download
+from pyg_relkg.datasets.base import SplitDataset
 from pyg_relkg.datasets.pickles import load_arrays
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.triples import SIDES, Triples
@@ -39,6 +41,8 @@ UNREADABLE = (
     TypeError,
     ValueError,
     zlib.error,
+    zipfile.BadZipFile,
+    struct.error,
 )
 
 
@@ -90,7 +94,7 @@ class OGBDataset(SplitDataset):
         joined = splits / "split_dict.pt"
         whole = load_arrays(joined) if joined.is_file() else None
         found, negatives = {}, {}
-        for split, part in PARTS.items():
+        for split, part in reversed(PARTS.items()):  # The largest first, while memory is free.
             arrays = whole.pop(part) if whole else load_arrays(splits / f"{part}.pt")
             head, tail = (_ids(graph, arrays, end, end) for end in ("head", "tail"))
             found[split] = Triples(
@@ -188,8 +192,8 @@ def _fetch(name: str, about: dict[str, str], folder: Path) -> None:
 
 
 def _ids(graph: KnowledgeGraph, arrays: dict[str, Any], key: str, end: str) -> Tensor:
-    """Ids that count within their node type, as ids of the whole graph."""
-    ids = torch.as_tensor(arrays[key])
+    """Takes out ids that count within their node type, and gives them as ids of the graph."""
+    ids = torch.as_tensor(arrays.pop(key))
     check_range(key, ids, max(graph.counts))
     if not graph.is_typed:
         return ids.int()

@@ -3,10 +3,12 @@
 import codecs
 import pickle
 import warnings
+import zipfile
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from pickle import _Unpickler as PythonUnpickler  # The one in C has no memo to replace.
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -29,7 +31,23 @@ ALLOWED: dict[str, Callable[..., Any]] = {
 }
 
 
-class ArrayUnpickler(pickle.Unpickler):
+LARGE = 1 << 24
+
+
+class ForgetfulMemo(dict):
+    """An unpickler remembers all that it reads. This forgets the raw forms of large arrays."""
+
+    def __setitem__(self, key: int, value: Any) -> None:
+        parts = value if isinstance(value, tuple) else [value]
+        is_raw = any(isinstance(part, str | bytes) and len(part) >= LARGE for part in parts)
+        super().__setitem__(key, None if is_raw else value)
+
+
+class ArrayUnpickler(PythonUnpickler):
+    def __init__(self, file: IO[bytes], **options: Any) -> None:
+        super().__init__(file, **options)
+        self.memo = ForgetfulMemo()
+
     def find_class(self, module: str, name: str) -> Any:
         key = f"{module}.{name}".replace("numpy._core.", "numpy.core.")  # NumPy 2 renamed it.
         if key not in ALLOWED:
@@ -43,6 +61,13 @@ def _load_one(file: IO[bytes], **options: Any) -> Any:
 
 def load_arrays(path: Path) -> Any:
     """The file's arrays, tensors, lists and text. Anything else is an ``UnpicklingError``."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2]: name for name in archive.namelist()}
+            if "data.pkl" in names and not any(n.startswith(("data/", "code/")) for n in names):
+                # It has neither tensors nor TorchScript. Torch would hold two more copies of it.
+                with archive.open(names["data.pkl"]) as file:
+                    return _load_one(file)
     try:
         # This comes first as it refuses TorchScript and tar files, which bypass the unpickler.
         with warnings.catch_warnings():

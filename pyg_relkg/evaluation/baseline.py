@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.triples import TripleIndex, Triples
+from pyg_relkg.triples import TripleIndex, Triples, reverse_relation
 
 RESAMPLES, ANSWERS_AT_ONCE = 2000, 1 << 22
 
@@ -45,7 +45,7 @@ class FrequencyBaseline:
         return self.seen.counts(node, self._reverse(rel))
 
     def _reverse(self, rel: Tensor) -> Tensor:
-        return (rel + self.graph.num_relations) % (2 * self.graph.num_relations)
+        return reverse_relation(rel, self.graph.num_relations)
 
     def _first(self, rel: Tensor, node_type: Tensor) -> Tensor:
         """The code of a count of 0."""

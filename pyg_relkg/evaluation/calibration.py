@@ -15,7 +15,7 @@ from pyg_relkg.nn import Binding
 from pyg_relkg.nn.models.transfer import relation_rows
 from pyg_relkg.triples import TripleIndex
 
-MAX_DRAWS, DRAWS_PER_FACT, MIN_QUERIES, MAX_QUERIES = 1 << 21, 32, 250, 2000
+MAX_DRAWS, MIN_QUERIES, MAX_QUERIES = 1 << 21, 250, 2000
 ANSWERS, UNITS = 10, 6
 RIDGE, RELATION_RIDGE = 0.3, 4.0
 BIN_EDGES = 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9
@@ -111,8 +111,7 @@ def _sample(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Random queries, and their weights. The few with a validation answer get most places."""
     graph = held_out.graph
-    draws = min(MAX_DRAWS, DRAWS_PER_FACT * len(graph.train))
-    anchor, rel, count = traits.draw(draws, held_out.targets)
+    anchor, rel, count = traits.draw(MAX_DRAWS, held_out.targets)
     size = min(MAX_QUERIES, max(MIN_QUERIES, VALIDATION_SCORES // graph.num_nodes // 2))
     has_answer, rows, weights = val.counts(anchor, rel) > 0, [], []
     for group, places in (has_answer, size), (~has_answer, size // 2):

@@ -9,7 +9,7 @@ from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.evaluation.scoring import as_tail_queries
 from pyg_relkg.ops.basic import pointers
 
-NUM_TRAITS = 5
+NUM_TRAITS, DRAWS_PER_FACT = 5, 32
 MAX_EDGES = 1 << 22
 """In a graph with more, queries are drawn for only a share of the entities."""
 
@@ -37,7 +37,7 @@ class QueryTraits:
         return torch.stack([(count == 0).float(), *(size.float().log1p() for size in sizes)], 1)
 
     def draw(self, size: int, targets: Sequence[int] = ()) -> tuple[Tensor, Tensor, Tensor]:
-        """Draws ``size`` queries, whatever is held out. Returns the distinct ones and their counts.
+        """Draws up to ``size`` queries, whatever is held out, as distinct ones with counts.
 
         People ask about facts, about pairs of an entity and its relation, about entities that look
         as if they should have a relation, and about anything. So each makes a part of the draws.
@@ -57,7 +57,10 @@ class QueryTraits:
         rows = (is_wanted | (len(targets) == 0)).nonzero().view(-1)
         if len(rows) == 0:
             return rows, rows, rows
-        ends, eighth = self.count[rows].cumsum(0), size // 8 + 1
+        ends, eighth = (
+            self.count[rows].cumsum(0),
+            min(size, DRAWS_PER_FACT * len(graph.train)) // 8 + 1,
+        )
         of_facts = rows[torch.searchsorted(ends, pick(2 * eighth, int(ends[-1])), right=True)]
         plain, similar, anyone = (rows[pick(n * eighth, len(rows))] for n in (2, 3, 1))
 

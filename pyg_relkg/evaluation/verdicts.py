@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 from torch import Tensor
 
 from pyg_relkg.evaluation.held_out import HeldOut
@@ -41,7 +41,7 @@ def _judged(
 def auc(score: np.ndarray, is_true: np.ndarray) -> float:
     """The chance that a true triple scores above a false one. A tie counts half."""
     true, false = int(is_true.sum()), int((~is_true).sum())
-    return float((rankdata(score)[is_true].sum() - true * (true + 1) / 2) / (true * false))
+    return float((pd.Series(score).rank()[is_true].sum() - true * (true + 1) / 2) / (true * false))
 
 
 def thresholds(

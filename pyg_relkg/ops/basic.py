@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 HUGE_BYTES = 4 << 20
-MAX_SPARE_BYTES = 64 << 20
+MAX_SPARE_BYTES = 448 << 20
 _SPARE: deque[np.ndarray] = deque(maxlen=6)
 
 
@@ -27,9 +27,13 @@ def empty(like: Tensor, *shape: int) -> Tensor:
         return like.new_empty(shape)
     buffer = _buffer(size + 64)
     lent = buffer[-buffer.ctypes.data % 64 :]  # BLAS rounds differently at other alignments.
-    if buffer.size <= MAX_SPARE_BYTES:  # The tensor's storage holds `lent` for as long as it lives.
-        weakref.finalize(lent, _SPARE.append, buffer)
+    weakref.finalize(lent, _keep, buffer)  # The tensor's storage holds `lent` while it lives.
     return torch.frombuffer(lent, dtype=like.dtype, count=count).view(shape).detach()
+
+
+def _keep(buffer: np.ndarray) -> None:
+    if buffer.size + sum(spare.size for spare in _SPARE.copy()) <= MAX_SPARE_BYTES:
+        _SPARE.append(buffer)
 
 
 def _buffer(size: int) -> np.ndarray:
@@ -40,6 +44,13 @@ def _buffer(size: int) -> np.ndarray:
             _SPARE.append(spare)
         _SPARE.popleft()  # One goes for each new one, so spares add little to the peak.
     return np.empty(size + size // 32, np.uint8)
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies from the CPU. On CUDA it does not wait for the work that is queued there."""
+    if device.type == "cuda":
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def narrow(index: Tensor, bound: int) -> Tensor:
@@ -58,6 +69,9 @@ def sorted_distinct(keys: Tensor) -> Tensor:
 
 def pointers(index: Tensor, size: int) -> Tensor:
     """Where each value in ``range(size)`` starts in the sorted ``index``, and the end."""
+    if not index.is_cpu:  # `bincount` would read the largest value back.
+        values = torch.arange(size + 1, dtype=index.dtype, device=index.device)
+        return torch.searchsorted(index.contiguous(), values).to(index.dtype)
     ptr = index.new_zeros(size + 1)
     ptr[1:] = torch.bincount(index, minlength=size).cumsum(0)
     return ptr
@@ -72,14 +86,26 @@ def expand_ranges(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
 
 def check_range(name: str, index: Tensor, size: int) -> None:
     """Raises unless ``index`` holds integers in ``[0, size)``."""
+    check_bounds(name, bounds(name, index).tolist(), size)
+
+
+def bounds(name: str, index: Tensor) -> Tensor:
+    """The least and the greatest of some integers, or 0 and -1 if there are none."""
     if index.is_floating_point() or index.dtype == torch.bool:
         raise ValueError(f"Expected '{name}' to hold integers (got {index.dtype})")
-    if index.numel() > 0:
-        low, high = (int(value) for value in index.aminmax())
-        if low < 0 or high >= size:
-            raise ValueError(
-                f"Expected '{name}' in the range [0, {size - 1}] (got {low if low < 0 else high})"
-            )
+    return (
+        torch.stack(index.aminmax())
+        if index.numel() > 0
+        else torch.tensor([0, -1], device=index.device)
+    )
+
+
+def check_bounds(name: str, found: list[int], size: int) -> None:
+    low, high = found
+    if low < 0 or high >= size:
+        raise ValueError(
+            f"Expected '{name}' in the range [0, {size - 1}] (got {low if low < 0 else high})"
+        )
 
 
 def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:

@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch_geometric import EdgeIndex
 
-from pyg_relkg.ops.plan import Shape, check_edges
+from pyg_relkg.ops.pairs import Shape, check_edges
 
 MAX_MESSAGE_ELEMENTS = 1 << 20
 
@@ -23,15 +22,14 @@ class DensePlan:
         self.shape, self.num_rows = shape, shape.num_targets * shape.num_relations
         self._src, dst = src.to(torch.long, copy=True), dst.long()
         self._row = torch.add(rel, dst, alpha=shape.num_relations)
-        edges = torch.stack([self._src, dst]).index_select(1, dst.argsort())
-        self.edge_index = EdgeIndex(edges, sparse_size=shape[:2], sort_order="col")
 
     def convolve(self, x: Tensor, weight: Tensor, edge_weight: Tensor | None, mean: bool) -> Tensor:
         """As :meth:`Plan.convolve`."""
         exact = torch.promote_types(x.dtype, torch.float32)  # Half sums stall at hubs.
         messages = x.to(exact).index_select(0, self._src)
         if mean:
-            degree = self._row.bincount().index_select(0, self._row).to(exact)
+            degree = messages.new_zeros(self.num_rows)
+            degree = degree.index_add_(0, self._row, degree.new_ones(len(messages)))[self._row]
             edge_weight = (1 if edge_weight is None else edge_weight) / degree
         if edge_weight is not None:
             messages = messages * edge_weight.to(exact).unsqueeze(1)

@@ -11,18 +11,27 @@ from torch import Tensor
 P = ParamSpec("P")
 T = TypeVar("T")
 
+LARGE = 1 << 16
+"""With fewer elements, a kernel would not earn back the time that loading it takes."""
 
-def with_kernel(definition: Callable[P, T]) -> Callable[P, T]:
+
+def with_kernel(definition: Callable[P, T], only_large: bool = False) -> Callable[P, T]:
     """Where it can, runs the function of the same name in the module ``<module>_kernel``."""
 
     @functools.wraps(definition)
     def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
-        if all(suits_kernels(arg) for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)):
+        tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
+        pays = not only_large or any(tensor.numel() >= LARGE for tensor in tensors)
+        if pays and all(map(suits_kernels, tensors)):
             kernels = importlib.import_module(f"{definition.__module__}_kernel")
             return getattr(kernels, definition.__name__)(*args, **kwargs)
         return definition(*args, **kwargs)
 
     return dispatch
+
+
+def with_kernel_if_large(definition: Callable[P, T]) -> Callable[P, T]:
+    return with_kernel(definition, only_large=True)
 
 
 def suits_kernels(tensor: Tensor) -> bool:

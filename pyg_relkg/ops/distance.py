@@ -3,29 +3,30 @@
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 TILE_ELEMENTS = 1 << 20
 
 
-def euclidean_factors(query: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
-    """Two matrices whose rows' dot products are the squared distances."""
-    left = F.pad(query.square().sum(1, keepdim=True), (0, 1), value=1.0)
-    right = F.pad(candidates.square().sum(1, keepdim=True), (1, 0), value=1.0)
-    return torch.cat([query, left], dim=1), torch.cat([-2 * candidates, right], dim=1)
-
-
 def pairwise_distance(query: Tensor, candidates: Tensor, p: float) -> Tensor:
     """The ``p``-norm of ``query[b] - candidates[c]``."""
     if p == 2 and not query.is_mps:  # MPS has no float64.
-        # In float32, a matrix product puts a vector 0.01 away from itself, and reorders ranks.
-        left, right = euclidean_factors(query.double(), candidates.double())
-        return (left @ right.T).to(query.dtype).clamp_(min=torch.finfo(query.dtype).tiny).sqrt_()
+        return _euclidean(query, candidates)
     if p == 1:
         return in_tiles(lambda difference: difference.abs().sum(-1), query, candidates)
     return in_tiles(lambda difference: difference.norm(p, dim=-1), query, candidates)
+
+
+def _euclidean(query: Tensor, candidates: Tensor) -> Tensor:
+    """In float32, a matrix product would put a vector 0.01 away from itself, and reorder ranks."""
+    left, parts = query.double(), []
+    left_squares = left.square().sum(1, keepdim=True)
+    step = max(1, TILE_ELEMENTS * (1 if query.is_cpu else 128) // 4 // max(query.shape))
+    for right in map(Tensor.double, candidates.split(step)):
+        squares = left_squares + torch.linalg.vecdot(right, right)
+        parts.append(squares.addmm_(left, right.T, alpha=-2).to(query.dtype))
+    return torch.cat(parts, 1).clamp_(min=torch.finfo(query.dtype).tiny).sqrt_()
 
 
 def sum_of_moduli(difference: Tensor) -> Tensor:

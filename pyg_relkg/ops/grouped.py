@@ -1,11 +1,13 @@
 """Multiplies each row by the matrix of its group, without a matrix per row."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.ops.basic import HUGE_BYTES, empty, expand_ranges, narrow
+from pyg_relkg.ops.basic import HUGE_BYTES, empty, expand_ranges, narrow, send
+from pyg_relkg.ops.threads import run_products
 
 MAX_TILE = 512
 MERGED_WIDTH = 32
@@ -17,45 +19,83 @@ def use_tiles(device: torch.device) -> bool:
 
 
 class Groups:
-    """A layout of rows in which each group's are adjacent.
+    """A layout for rows that are sorted by group. ``sizes`` has the number in each group.
 
-    Input row ``i`` belongs at ``position[i]`` of ``num_rows``. With tiles, each group is padded
-    to whole tiles of about the mean group size, so that a single ``bmm`` serves any number of
-    groups while rows and matrices at most double.
+    With tiles, each group is padded to whole tiles of about the mean group size, so that a single
+    ``bmm`` serves any number of groups while rows and matrices at most double.
     """
 
-    def __init__(self, group: Tensor, num_groups: int) -> None:
-        count = torch.bincount(group, minlength=num_groups)
-        room = count
-        self.tile_group: Tensor | None = None
-        if use_tiles(group.device):
-            self.tile = min(MAX_TILE, max(1, group.numel() // max(1, int(count.count_nonzero()))))
-            tiles = (count + self.tile - 1) // self.tile
-            self.tile_group = torch.repeat_interleave(tiles)
-            room = tiles * self.tile
-        else:
-            self.sizes: list[int] = count.tolist()
-        self.num_rows = int(room.sum())
-        order = narrow(group, num_groups).sort(stable=True).indices
-        _, place = expand_ranges(room.cumsum(0) - room, count)
-        self.position = torch.empty_like(place).index_copy_(0, order, place)
+    def __init__(self, sizes: list[int], device: torch.device) -> None:
+        self.sizes, self.num_rows = sizes, sum(sizes)
+        self._tile_group: Tensor | None = None
+        if use_tiles(device):
+            count = torch.tensor(sizes, dtype=torch.long)
+            self._tile = _tile_size(self.num_rows, int(count.count_nonzero()))
+            tiles = (count + self._tile - 1) // self._tile
+            room = tiles * self._tile
+            self._tile_group = send(torch.repeat_interleave(tiles), device)
+            self._place = send(expand_ranges(room.cumsum(0) - room, count)[1], device)
+            self.num_rows = int(room.sum())
+
+    def place(self, row: Tensor) -> Tensor:
+        """Where these of the sorted rows lie among ``num_rows``."""
+        return row if self._tile_group is None else self._place.index_select(0, row)
 
     def matmul(self, x: Tensor, weight: Tensor) -> Tensor:
         """Laid-out rows ``x`` times ``[groups, in, out]`` or ``[groups, blocks, in, out]``."""
         weight = weight.unsqueeze(1) if weight.dim() == 3 else _merge_blocks(weight)
-        if self.tile_group is None:
+        if self._tile_group is None:
             return _Products.apply(self.sizes, x, weight)
         _, blocks, width_in, width_out = weight.shape
-        x = x.reshape(-1, self.tile, blocks, width_in).transpose(1, 2)
-        out = x @ weight.index_select(0, self.tile_group)
+        x = x.reshape(-1, self._tile, blocks, width_in).transpose(1, 2)
+        out = x @ weight.index_select(0, self._tile_group)
         return out.transpose(1, 2).reshape(-1, blocks * width_out)
+
+
+def _tile_size(num_rows: int, num_groups: int) -> int:
+    return min(MAX_TILE, max(1, num_rows // max(1, num_groups)))
 
 
 def grouped_matmul(x: Tensor, weight: Tensor, group: Tensor) -> Tensor:
     """``x[i] @ weight[group[i]]`` for every row ``i``, in any order of groups."""
-    groups = Groups(group, weight.size(0))
-    rows = x.new_zeros(groups.num_rows, x.size(1)).index_copy(0, groups.position, x)
-    return groups.matmul(rows, weight).index_select(0, groups.position)
+    sizes = group.bincount(minlength=len(weight)).tolist()
+    if group.is_cpu and (group.diff() >= 0).all():
+        return sorted_matmul(x, weight, sizes)
+    order = narrow(group, len(weight)).argsort(stable=True)
+    return sorted_matmul(x.index_select(0, order), weight, sizes).index_select(0, _inverse(order))
+
+
+def sorted_matmul(x: Tensor, weight: Tensor, sizes: list[int]) -> Tensor:
+    """Multiplies the first ``sizes[0]`` rows by ``weight[0]``, and so on."""
+    groups = Groups(sizes, x.device)
+    if not use_tiles(x.device):
+        return groups.matmul(x, weight)
+    place = groups.place(torch.arange(len(x), device=x.device))
+    rows = x.new_zeros(groups.num_rows, x.size(1)).index_copy_(0, place, x)
+    return groups.matmul(rows, weight).index_select(0, place)
+
+
+def looked_up_matmul(
+    x: Tensor, matrices: Callable[[Tensor], Tensor], group: Tensor, num_groups: int
+) -> Tensor:
+    """``x[i] @ matrices(group)[i]``, which looks up few matrices and reads nothing back."""
+    if not use_tiles(x.device) or len(x) == 0:
+        used, group = group.unique(return_inverse=True)
+        return grouped_matmul(x, matrices(used).to(x.dtype), group)
+    size = _tile_size(len(x), num_groups)
+    most_tiles = min(len(x), len(x) // size + num_groups)
+    group, order = group.sort(stable=True)
+    in_tile = (torch.arange(len(x), device=x.device) - torch.searchsorted(group, group)) % size
+    tile = (in_tile == 0).cumsum(0) - 1
+    tile_group = group[:1].repeat(most_tiles).scatter_(0, tile, group)
+    place = (tile * size + in_tile).index_select(0, _inverse(order))
+    rows = x.new_zeros(most_tiles * size, x.size(1)).index_copy_(0, place, x)
+    out = rows.view(most_tiles, size, -1) @ matrices(tile_group).to(x.dtype)
+    return out.flatten(0, 1).index_select(0, place)
+
+
+def _inverse(order: Tensor) -> Tensor:
+    return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
 
 
 def matmul(x: Tensor, weight: Tensor) -> Tensor:
@@ -110,12 +150,19 @@ class _Products(torch.autograd.Function):
         blocks = weight.size(1)
         out = empty(x, x.size(0), blocks * weight.size(3))
         inputs, outputs = _split(x.detach(), sizes, blocks), _split(out, sizes, blocks)
-        matrices = weight.detach().squeeze(1)
-        for size, rows, matrix, result in zip(sizes, inputs, matrices, outputs, strict=True):
-            if size > 0 and blocks == 1:
+        matrices = weight.detach().squeeze(1).unbind()
+        used = [group for group, size in enumerate(sizes) if size > 0]
+
+        def multiply(i: int) -> None:
+            rows, matrix, result = inputs[used[i]], matrices[used[i]], outputs[used[i]]
+            if blocks == 1:
                 torch.mm(rows, matrix, out=result)
-            elif size > 0:  # BLAS takes a batch in one call only if its result is contiguous.
+            else:  # BLAS takes a batch in one call only if its result is contiguous.
                 result.copy_(torch.bmm(rows, matrix))
+
+        run_products(
+            multiply, [sizes[group] * weight.shape[1:].numel() for group in used], x.device
+        )
         return out
 
     @staticmethod
@@ -140,8 +187,8 @@ class _Outers(torch.autograd.Function):
         out = empty(x, len(sizes), blocks, x.size(1) // blocks, y.size(1) // blocks)
         product = torch.mm if blocks == 1 else torch.bmm
         lefts, rights = _split(x.detach(), sizes, blocks), _split(y.detach(), sizes, blocks)
-        for left, right, result in zip(lefts, rights, out.squeeze(1), strict=True):
-            product(left.mT, right, out=result)
+        results, costs = out.squeeze(1).unbind(), [size * out.shape[1:].numel() for size in sizes]
+        run_products(lambda i: product(lefts[i].mT, rights[i], out=results[i]), costs, x.device)
         return out
 
     @staticmethod

@@ -7,10 +7,7 @@ Numba's cache notices changes only to a kernel's own file. After editing what a 
 delete the ``.nbi`` files in ``__pycache__``.
 """
 
-import ctypes
-import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -19,16 +16,10 @@ from numba.core import event
 from torch import Tensor
 
 from pyg_relkg._utils.text import say
+from pyg_relkg.ops.threads import in_threads
 
 MAX_THREADS = 16
 """Each thread has its own copy of some gradients, so more would cost more than they save."""
-
-# Torch's idle threads spin for a while, and would take the cores from any others. So where it has
-# loaded GNU OpenMP, kernels run in those same threads.
-_WORK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_OPENMP_PARALLEL = (
-    getattr(ctypes.CDLL(None), "GOMP_parallel", None) if sys.platform == "linux" else None
-)
 
 
 class _CompileNotice(event.Listener):
@@ -68,6 +59,17 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(function, error_model="numpy", forceinline=True)
 
 
+def in_any_order(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a part of a kernel whose sums may be regrouped, as vector instructions need."""
+    return numba.njit(function, error_model="numpy", fastmath={"reassoc"})
+
+
+@inline
+def share(size: int, thread: int, threads: int) -> range:
+    """One thread's run of ``size`` items."""
+    return range(size * thread // threads, size * (thread + 1) // threads)
+
+
 def launch(function: Callable[..., None], size: int, *args: Any) -> None:
     """Calls ``function(thread, threads, *args)`` in as many threads as torch uses.
 
@@ -77,23 +79,7 @@ def launch(function: Callable[..., None], size: int, *args: Any) -> None:
     threads, arrays = num_threads(size), [_as_array(arg) for arg in args]
     if threads == 1:
         return function(0, 1, *arrays)
-    shares, errors = iter(range(threads)), []
-
-    def work(_: object = None) -> None:
-        try:
-            for thread in shares:
-                function(thread, threads, *arrays)
-        except BaseException as error:  # It cannot cross a C call, so it is raised below.
-            errors.append(error)
-
-    if _OPENMP_PARALLEL is not None:
-        _OPENMP_PARALLEL(_WORK(work), None, torch.get_num_threads(), 0)
-    else:
-        with ThreadPoolExecutor(threads) as pool:  # No thread outlives the call, or meets a fork.
-            pool.map(work, range(threads))
-    if errors:
-        raise errors[0]
-    return None
+    return in_threads(lambda thread: function(thread, threads, *arrays), range(threads))
 
 
 def num_threads(size: int) -> int:
@@ -110,4 +96,6 @@ def sum_of_threads(parts: Tensor) -> Tensor:
 
 
 def _as_array(arg: Any) -> Any:
+    if type(arg) is tuple:
+        return tuple(map(_as_array, arg))
     return arg.detach().contiguous().numpy() if isinstance(arg, Tensor) else arg

@@ -199,6 +199,23 @@ def channel_sum(typing: Any, a: Any) -> Any:
     return types.float32(a), lower
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """Asks for ``array[row, column]`` to be brought into the cache."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+        data = context.make_array(array)(context, builder, args[0])
+        pointer = cgutils.get_item_pointer(context, builder, array, data, place)
+        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep, of_data = INT(0), INT(3), INT(1)
+        builder.call(function, [pointer, for_reading, keep, of_data])
+
+    return types.none(array, row, column), lower
+
+
 def _channels(context: Any, builder: Any, kinds: Any, args: Any) -> Iterator[Any]:
     """Each channel of ``rows[index]`` as a whole row, which a load gives for free."""
     width = kinds[0].width

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from numbers import Integral
 
 import pandas as pd
+import scipy
 import torch
-from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from pyg_relkg._utils.text import clean, unknown
@@ -160,7 +160,8 @@ class Answerer:
         chance, is_real = chance.view_as(rel), rel >= 0
         for row, real in zip(chance, is_real, strict=True):
             if real.any() and not row.isnan().any():
-                row[real] = torch.tensor(isotonic_regression(row[real], increasing=False).x.copy())
+                fitted = scipy.optimize.isotonic_regression(row[real], increasing=False)
+                row[real] = torch.tensor(fitted.x.copy())
         rel, score, chance = rel[:, :k], score[:, :k], chance[:, :k]
         place = (rel >= 0).nonzero(as_tuple=True)
         return place[0], rel[place], score[place], chance[place]

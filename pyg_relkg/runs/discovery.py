@@ -95,7 +95,7 @@ def _any_known(
 def surveyed_links(answerer: Answerer, traits: QueryTraits, wanted: Mapping[int, int]) -> Links:
     """Returns up to ``wanted[r]`` new links of each relation, from a sample of likely queries."""
     graph, relations = answerer.graph, list(wanted)
-    anchor, rel, count = traits.draw(min(SURVEY_DRAWS, 32 * len(graph.train)), relations)
+    anchor, rel, count = traits.draw(SURVEY_DRAWS, relations)
     forward = rel % graph.num_relations
     size = max(SURVEY_QUERIES, QUERIES_PER_RELATION * len(relations))
     size = min(size, max(len(relations), VALIDATION_SCORES // graph.num_nodes // 4))
@@ -126,11 +126,9 @@ def surveyed_links(answerer: Answerer, traits: QueryTraits, wanted: Mapping[int,
 
 def _is_mutual(graph: KnowledgeGraph, rel: int) -> bool:
     """Whether the relation is declared symmetric, or nearly all its facts come both ways."""
-    seen, size = graph.seen_on("cpu"), graph.num_nodes
-    start, end = torch.searchsorted(seen.keys, torch.tensor([rel, rel + 1]) * size**2).tolist()
-    keys = seen.keys[start : end : 1 + (end - start) // MUTUAL_SAMPLE]
-    mirrors = Triples(keys % size, torch.full_like(keys, rel), keys // size % size)
-    return int(seen.contains(mirrors).sum()) > MUTUAL_SHARE * len(keys)
+    seen = graph.seen_on("cpu")
+    facts = seen.sample(rel, MUTUAL_SAMPLE)
+    return int(seen.contains(facts.flip()).sum()) > MUTUAL_SHARE * len(facts)
 
 
 def _each_pair_once(links: Links, num_nodes: int) -> Links:

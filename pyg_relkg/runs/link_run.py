@@ -27,7 +27,6 @@ from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.patterns import categories
 from pyg_relkg.data.preparation import relation_ids
-from pyg_relkg.datasets.opening import data_name, open_graph
 from pyg_relkg.evaluation import metrics, metrics_by
 from pyg_relkg.evaluation.calibration import Calibration, calibrate
 from pyg_relkg.evaluation.held_out import HeldOut
@@ -35,6 +34,7 @@ from pyg_relkg.evaluation.queries import QueryTraits
 from pyg_relkg.evaluation.scoring import Blends, as_tail_queries
 from pyg_relkg.evaluation.verdicts import verdict_metrics
 from pyg_relkg.nn import Binding, LinkModel
+from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.runs import link_report
 from pyg_relkg.runs.answering import Answerer, check_count, is_given
 from pyg_relkg.runs.base import Run
@@ -72,7 +72,7 @@ class LinkRun(Run):
 
         :meta private:
         """
-        version = weights_version(self.model)
+        version = weights_version(self.model, self.model.bound_weights())
         if self._bound is None or self._bound[0] != version:
             self._bound = None  # Freed before the new encoding is made.
             ranks_relations = self.settings.get("relation_weight") != 0
@@ -245,7 +245,9 @@ class LinkRun(Run):
         if relation is not None and is_given(relation) and not (is_given(head) or is_given(tail)):
             return relation_links(answerer, relation, k, known, head_type, tail_type)
         query = head, relation, tail, head_type, tail_type
-        return answerer.answer([query], k, known).drop(columns="query")
+        answers = answerer.answer([query], k, known)
+        del answers["query"]
+        return answers
 
     def predict_many(
         self,

@@ -10,7 +10,6 @@ import jinja2
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from pyg_relkg._utils.files import write_bytes
@@ -105,6 +104,8 @@ def _cell(value: object) -> str:
 
 
 def _curves(history: list[Record], monitor: str) -> str:
+    from matplotlib.figure import Figure  # It is slow to import, and only training needs it.
+
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     losses = figure.add_subplot(1, 2, 1, xlabel="epoch", title="training loss")
     if any("val" in record for record in history):

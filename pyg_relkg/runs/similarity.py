@@ -3,9 +3,9 @@
 import warnings
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor
 
 from pyg_relkg.data import KnowledgeGraph
@@ -46,7 +46,7 @@ def _by_facts(graph: KnowledgeGraph, entity: int) -> Tensor:
     _, pair, count = (keys // size).unique_consecutive(return_inverse=True, return_counts=True)
     rarity = (size / count).log1p()[pair]
     cells = (keys % size).numpy(), pair.numpy()
-    table = sparse.csr_array((rarity.numpy(), cells), shape=(size, len(count)))
+    table = scipy.sparse.csr_array((rarity.numpy(), cells), shape=(size, len(count)))
     length = np.sqrt((table * table).sum(1))
     products = table @ table[[entity]].toarray()[0]
     return torch.from_numpy(products / np.maximum(length * length[entity], 1e-12))

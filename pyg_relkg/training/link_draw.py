@@ -1,14 +1,20 @@
-"""Draws the steps of an embedding model: all that is random, and all whose shape can vary."""
+"""Draws the steps of an embedding model: all that is random, and all whose shape can vary.
 
-from typing import NamedTuple
+This runs on the CPU for any device, so that a GPU never has to report a shape.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_relkg._utils.distributed import World
 from pyg_relkg.neighbors import MessageGraph, Subgraph
-from pyg_relkg.ops.basic import narrow
-from pyg_relkg.sampling import FilteredSampler, SharedSampler, Slice
+from pyg_relkg.ops.basic import narrow, send
+from pyg_relkg.ops.blocks import padded
+from pyg_relkg.ops.gather import Lookup
+from pyg_relkg.sampling import FilteredSampler, SharedSampler, Slices
 from pyg_relkg.training.hiding import EdgeHiding
 from pyg_relkg.training.settings import LinkLoss
 from pyg_relkg.triples import Triples, TypeConstraint
@@ -28,10 +34,10 @@ class Queries(NamedTuple):
     """``[triples]``, query by query."""
     candidates: Tensor
     """Those of all slices, or else each query's answer and negatives, in one vector."""
-    slices: list[Slice]
+    slices: Slices | None
     """With the softmax loss, the queries that share their candidates."""
-    allowed: list[Tensor | None]
-    """For each slice, or else once for all queries: which candidates may be negatives."""
+    allowed: Tensor | None
+    """Which of each query's candidates may be negatives."""
     anchor_allowed: Tensor | None
     """``[queries]``. Whether a query's own entity is of a type that could answer it."""
 
@@ -45,16 +51,25 @@ class LinkDraw(NamedTuple):
     relation_triples: Triples
     """The triples whose relation is predicted."""
     relation_batch_size: int
-    entities: Tensor
-    """The distinct entities of the step. Each is looked up once, so its gradient is one row."""
-    rows: Tensor
-    """Among ``entities``: the anchors, the candidates, and both ends of ``relation_triples``."""
-    entity_uses: Tensor
-    """How often the penalty counts each of ``entities``."""
+    lookup: Lookup
+    """The entities: the anchors, the candidates, and both ends of ``relation_triples``."""
     relations: Tensor
     relation_uses: Tensor
-    graph: MessageGraph | Subgraph
-    """What the encoder may see."""
+    graph: MessageGraph | Subgraph | None
+    """What the encoder may see, if there is one."""
+
+
+def sent(value: Any, device: torch.device) -> Any:
+    """Returns a draw, or a part of one, on ``device``."""
+    if isinstance(value, Tensor):
+        return send(value, device)
+    if isinstance(value, Triples):
+        return Triples(*send(value.stack(), device))
+    if isinstance(value, MessageGraph):
+        return replace(value, triples=sent(value.triples, device))
+    if isinstance(value, tuple):
+        return type(value)(*(sent(field, device) for field in value))
+    return [sent(item, device) for item in value] if isinstance(value, list) else value
 
 
 class LinkSampler:
@@ -71,14 +86,8 @@ class LinkSampler:
     ) -> None:
         self.graph, self.terms, self.batch_size = graph, terms, batch_size
         self.hiding, self.types, self.world = hiding, types, world
-        num_nodes, num_relations, device = (
-            graph.num_nodes,
-            graph.num_relations,
-            graph.triples.rel.device,
-        )
-        supervised = (
-            torch.arange(len(graph.triples), device=device) if hiding is None else hiding.supervised
-        )
+        num_nodes, num_relations = graph.num_nodes, graph.num_relations
+        supervised = torch.arange(len(graph.triples)) if hiding is None else hiding.supervised
         both_ways = graph.triples[supervised].with_reverse(num_relations)
         order = both_ways.keys(num_nodes).argsort(stable=True)
         self.triples = both_ways[order]
@@ -106,7 +115,7 @@ class LinkSampler:
         """Returns an epoch's batches, as positions in ``triples``."""
         group = self._answer_groups() if self._group is None else self._group
         count = int(group.max()) + 1
-        turn = narrow(torch.randperm(count, device=group.device), count)[group]
+        turn = narrow(torch.randperm(count), count)[group]
         return turn.argsort(stable=True).tensor_split(len(self))
 
     def _answer_groups(self) -> Tensor:
@@ -121,19 +130,14 @@ class LinkSampler:
     def draw(self, batch: Tensor) -> LinkDraw | None:
         """Returns this rank's part of the step, or ``None`` if the batch is too small to share.
 
-        Every rank draws for the whole batch, so that all stay on one random stream.
+        All ranks take the same random numbers, but each does the index work of its own part.
         """
         batch, world = batch.sort().values, self.world
-        triples = self.triples[batch]
-        if self.terms.loss == "softmax":
-            slices = self.shared(batch)
-            num_parts, queries = len(slices), self._shared_queries(slices[world.share])
-        else:
-            negatives = self.filtered(triples, self.terms.negatives)
-            num_parts, queries = len(batch), self._separate_queries(triples, *negatives)
-        all_relation_triples = self._relation_triples(triples)
-        if queries is None:
+        triples, is_shared = self.triples[batch], self.terms.loss == "softmax"
+        if world.rank >= (num_parts := self.shared.count(batch) if is_shared else len(batch)):
             return None
+        queries = self._shared_queries(batch) if is_shared else self._separate_queries(triples)
+        all_relation_triples = self._relation_triples(triples)
         relation_triples = all_relation_triples[world.rank :: min(num_parts, world.size)]
 
         wanted = queries.anchor, queries.candidates, relation_triples.head, relation_triples.tail
@@ -146,7 +150,7 @@ class LinkSampler:
             return_counts=True
         )
 
-        graph: MessageGraph | Subgraph = self.graph
+        graph = None
         if self.hiding is not None and self._group is not None:
             graph = self.hiding.visible(entities, self._group[batch])
         return LinkDraw(
@@ -154,55 +158,51 @@ class LinkSampler:
             len(batch),
             relation_triples,
             len(all_relation_triples),
-            entities,
-            rows,
-            uses,
+            Lookup(entities, uses, rows, list(map(len, wanted))),
             relations,
             relation_uses,
             graph,
         )
 
-    def _shared_queries(self, slices: list[Slice]) -> Queries | None:
-        if not slices:
-            return None
-        anchor, rel = torch.cat([s.anchor for s in slices]), torch.cat([s.rel for s in slices])
-        allowed: list[Tensor | None] = [None] * len(slices)
-        anchor_allowed = None
+    def _shared_queries(self, batch: Tensor) -> Queries:
+        slices = self.shared.draw(batch, self.world.rank, self.world.size)
+        anchor, rel, candidates, _, row, column, _ = slices.joined
+        by_slice = padded(candidates, slices.blocks.columns)
+        allowed = anchor_allowed = None
         if (types := self.types) is not None:
-            allowed = [types.allowed(s.anchor, s.rel, s.candidates) for s in slices]
+            kind = types.node_type[by_slice].index_select(0, slices.of_query)
+            allowed = types.allowed_types(anchor, rel).gather(1, kind)
             anchor_allowed = types.fits(Triples(anchor, rel, anchor))
         return Queries(
             anchor,
             rel,
-            num_answers=torch.cat([s.row.bincount() for s in slices]),
-            answers=torch.cat([s.candidates[s.column] for s in slices]),
-            candidates=torch.cat([s.candidates for s in slices]),
+            num_answers=row.bincount(),
+            answers=by_slice[slices.of_query[row], column],
+            candidates=candidates,
             slices=slices,
             allowed=allowed,
             anchor_allowed=anchor_allowed,
         )
 
-    def _separate_queries(
-        self, triples: Triples, negatives: Tensor, mask: Tensor
-    ) -> Queries | None:
+    def _separate_queries(self, triples: Triples) -> Queries:
+        negatives, mask = self.filtered(triples, self.terms.negatives)
         share = self.world.share
-        if len(own := triples[share]) == 0:
-            return None
+        own = triples[share]
         return Queries(
             own.head,
             own.rel,
             num_answers=torch.ones_like(own.rel),
             answers=own.tail,
             candidates=torch.cat([own.tail.unsqueeze(1), negatives[share]], dim=1).flatten(),
-            slices=[],
-            allowed=[mask[share]],
+            slices=None,
+            allowed=mask[share],
             anchor_allowed=None,
         )
 
     def _relation_triples(self, triples: Triples) -> Triples:
         """Some of a batch's triples, each in its forward direction."""
         count = min(-(-len(triples) // 2), self.terms.relation_rows or len(triples))
-        shuffled = torch.randperm(len(triples), device=triples.rel.device)
+        shuffled = torch.randperm(len(triples))
         some = triples[shuffled[: count if self.terms.relation_weight > 0 else 0]]
         is_reversed = some.rel >= self.graph.num_relations
         turned = some.flip(-self.graph.num_relations)

@@ -10,10 +10,11 @@ from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty, shared_softmax_loss
 from pyg_relkg.neighbors import MessageGraph, Subgraph
 from pyg_relkg.nn import LinkPredictor
-from pyg_relkg.ops.basic import dropout
-from pyg_relkg.sampling import Slice
+from pyg_relkg.ops.blocks import padded
+from pyg_relkg.ops.gather import gather_rows
+from pyg_relkg.sampling import Slices
 from pyg_relkg.training.hiding import EdgeHiding
-from pyg_relkg.training.link_draw import LinkDraw, LinkSampler, Queries
+from pyg_relkg.training.link_draw import LinkDraw, LinkSampler, Queries, sent
 from pyg_relkg.training.settings import LinkLoss
 from pyg_relkg.triples import TypeConstraint
 
@@ -23,7 +24,7 @@ class LinkObjective:
 
     Args:
         model: The model to train.
-        graph: The training triples, on the model's device.
+        graph: The training triples. They are on the CPU, as are ``hiding`` and ``types``.
         terms: The loss.
         batch_size: The number of triples in a step.
         hiding: What an encoder must not see. A head alone needs none.
@@ -42,6 +43,7 @@ class LinkObjective:
         world: World = ALONE,
     ) -> None:
         self.model, self.head, self.terms = model, model.head, terms
+        self._power = 3 if terms.penalty == "n3" else 2
         self.sampler = LinkSampler(graph, terms, batch_size, hiding, types, world)
 
     def __len__(self) -> int:
@@ -51,68 +53,69 @@ class LinkObjective:
         return self.sampler.batches()
 
     def draw(self, batch: Tensor) -> LinkDraw | None:
-        return self.sampler.draw(batch)
+        draw, device = self.sampler.draw(batch), self.head.node_emb.weight.device
+        return draw if device.type == "cpu" else sent(draw, device)
 
     def loss(self, draw: LinkDraw) -> Tensor:
         head, terms, queries = self.head, self.terms, draw.queries
-        if isinstance(draw.graph, Subgraph):
-            table = head.entities(z=self.model.encode_sampled(draw.graph))  # [entities, d]
-        else:
-            table = head.entities(draw.entities, self.model.encode(draw.graph))
-        rows = dropout(table.index_select(0, draw.rows), terms.dropout, self.model.training)
-        sizes = [len(queries.anchor), len(queries.candidates), *[len(draw.relation_triples)] * 2]
-        anchors, candidates, heads, tails = rows.split(sizes)
+        anchors, candidates, heads, tails, penalty = self._gather(draw)
         query = head.query(anchors, queries.rel)  # [queries, d]
 
-        if terms.loss == "softmax":
-            loss = self._softmax_sum(queries, anchors, query, candidates) / draw.batch_size
+        if queries.slices is not None:
+            mean = self._softmax_mean(queries, queries.slices, anchors, query, candidates)
         else:
-            loss = self._pairwise_mean(queries, query, candidates) * (len(query) / draw.batch_size)
+            mean = self._pairwise_mean(queries, query, candidates)
+        loss = mean * (len(queries.answers) / draw.batch_size)
         if terms.penalty_weight > 0:
-            loss = loss + terms.penalty_weight / draw.batch_size * self._penalty(draw, table, query)
+            penalty = penalty + self._relation_penalty(draw, query)
+            loss = loss + terms.penalty_weight / draw.batch_size * penalty
         if len(draw.relation_triples) > 0:
             scores = head.score_relations(heads, tails)
             misses = F.cross_entropy(scores, draw.relation_triples.rel, reduction="sum")
             loss = loss + terms.relation_weight / draw.relation_batch_size * misses
         return loss
 
-    def _softmax_sum(
-        self, queries: Queries, anchors: Tensor, query: Tensor, candidates: Tensor
-    ) -> Tensor:
-        slices = queries.slices
-        rows, columns = [len(s.anchor) for s in slices], [len(s.candidates) for s in slices]
-        anchor_scores: Sequence[Tensor | None] = [None] * len(slices)
-        if self.terms.rival_anchor:  # An anchor is close to its own query, yet seldom drawn.
-            scores = self.head.compare(query, anchors.unsqueeze(1), queries.rel).squeeze(1)
-            if queries.anchor_allowed is not None:
-                scores = scores.where(queries.anchor_allowed, -torch.inf)
-            anchor_scores = scores.split(rows)
-        parts = query.split(rows), candidates.split(columns), queries.allowed, anchor_scores
-        return torch.stack(list(map(self._slice_sum, slices, *parts))).sum()
+    def _gather(self, draw: LinkDraw) -> tuple[Tensor, ...]:
+        """The vectors of the lookup's parts after dropout, and the penalty on the entities."""
+        head, terms, lookup = self.head, self.terms, draw.lookup
+        if draw.graph is None and head.scores_its_tables:
+            tables, sparse = [t.weight for t in head.entity_tables()], head.node_emb.sparse
+        else:
+            tables, sparse = [*self._vectors(draw).chunk(2 if head.is_complex else 1, 1)], False
+            lookup = lookup._replace(ids=torch.arange(len(lookup.ids), device=lookup.ids.device))
+        rate = terms.dropout if self.model.training else 0
+        imaginary = tables[1] if head.is_complex else None
+        power = self._power if terms.penalty_weight > 0 else None
+        return gather_rows(tables[0], imaginary, lookup, rate, power, sparse)
 
-    def _slice_sum(
-        self,
-        part: Slice,
-        query: Tensor,
-        candidates: Tensor,
-        allowed: Tensor | None,
-        anchor_score: Tensor | None,
+    def _vectors(self, draw: LinkDraw) -> Tensor:
+        """``[entities, d]``, for the distinct entities of the step."""
+        if isinstance(draw.graph, Subgraph):
+            return self.head.entities(z=self.model.encode_sampled(draw.graph))
+        z = None if draw.graph is None else self.model.encode(draw.graph)
+        return self.head.entities(draw.lookup.ids, z)
+
+    def _softmax_mean(
+        self, queries: Queries, slices: Slices, anchors: Tensor, query: Tensor, candidates: Tensor
     ) -> Tensor:
-        factors = self.head.factors(query, candidates, part.rel)
-        left, right = factors or (self.head.compare(query, candidates, part.rel), None)
-        mean = shared_softmax_loss(
-            left,
-            right,
-            (part.row, part.column),
-            part.log_weight,
-            allowed,
-            euclidean=factors is not None and self.head.p_norm is not None,
-            own_negative=None if anchor_score is None else (part.anchor_column, anchor_score),
+        joined, blocks, of_query = slices
+        own_negative = None
+        if self.terms.rival_anchor:  # An anchor is close to its own query, yet seldom drawn.
+            score = self.head.compare(query, anchors.unsqueeze(1), queries.rel).squeeze(1)
+            if queries.anchor_allowed is not None:
+                score = score.where(queries.anchor_allowed, -torch.inf)
+            own_negative = joined.anchor_column, score
+        return shared_softmax_loss(
+            self.head.compare_blocks(query, candidates, queries.rel, blocks),
+            None,
+            (joined.row, joined.column),
+            padded(joined.log_weight, blocks.columns, -torch.inf).index_select(0, of_query),
+            queries.allowed,
+            own_negative=own_negative,
         )
-        return len(part.row) * mean
 
     def _pairwise_mean(self, queries: Queries, query: Tensor, candidates: Tensor) -> Tensor:
-        terms, (mask,) = self.terms, queries.allowed
+        terms, mask = self.terms, queries.allowed
         scores = self.head.compare(query, candidates.unflatten(0, (len(query), -1)), queries.rel)
         pos, neg = scores[:, 0], scores[:, 1:]
         if terms.loss == "margin":
@@ -120,10 +123,8 @@ class LinkObjective:
         lift = 0.0 if self.head.p_norm is None else terms.margin  # Minus a distance is below 0.
         return bce_loss(pos + lift, neg + lift, terms.adversarial, mask, terms.negative_weight)
 
-    def _penalty(self, draw: LinkDraw, table: Tensor, query: Tensor) -> Tensor:
-        """The sum over the triples, from their distinct entities, queries and relations."""
-        p = 3 if self.terms.penalty == "n3" else 2
-        entities = (power_penalty(table, p, self.head.is_complex) * draw.entity_uses).sum()
+    def _relation_penalty(self, draw: LinkDraw, query: Tensor) -> Tensor:
+        """The sum over the triples, from their distinct relations, or for DURA their queries."""
         if self.terms.penalty == "dura":
-            return entities + (power_penalty(query, 2) * draw.queries.num_answers).sum()
-        return entities + (self.head.relation_penalty(draw.relations, p) * draw.relation_uses).sum()
+            return (power_penalty(query, 2) * draw.queries.num_answers).sum()
+        return (self.head.relation_penalty(draw.relations, self._power) * draw.relation_uses).sum()

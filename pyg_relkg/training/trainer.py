@@ -1,6 +1,5 @@
 """The one training loop. It knows nothing of graphs."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ Record = dict[str, Any]
 Weights = dict[str, Tensor]
 Callback = Callable[[Record], bool | None]
 """Gets the record of each epoch that was validated. ``True`` stops training."""
-AVERAGES_PER_EPOCH = 16
+AVERAGES_PER_EPOCH = 8
 
 
 class Objective(Protocol):
@@ -141,9 +140,10 @@ class Trainer:
             bar.update()
             if self._time_used >= 1:
                 break
-        if not all(weight.sum().isfinite() for weight in self.model.parameters()):
+        sums = [weight.detach().sum() for weight in self.model.parameters()]
+        if not torch.stack([*sums, *losses]).isfinite().all():
             raise divergence(self.model, f"in epoch {epoch}")
-        record: Record = {"epoch": epoch, "loss": sum(losses) / len(losses)}
+        record: Record = {"epoch": epoch, "loss": float(torch.stack(losses).mean())}
         if self._time_used >= 1 or epoch >= schedule.epochs:
             record["stop"] = "epochs" if epoch >= schedule.epochs else "minutes"
         self.history.append(record)
@@ -152,7 +152,7 @@ class Trainer:
         record["seconds"] = round(time.monotonic() - self._started, 3)
         return record
 
-    def _step(self, batch: Any, step: int) -> float:
+    def _step(self, batch: Any, step: int) -> Tensor:
         schedule = self.schedule
         left = 1 - max(step / (schedule.epochs * len(self.objective)), self._time_used)
         scale = min(1, max(0, left) / schedule.decay) if schedule.decay > 0 else 1
@@ -160,17 +160,18 @@ class Trainer:
             group["lr"] = rate * scale
         self.optimizer.zero_grad()
         self.world.align_draws(self.device)  # Each rank's own draws take the generators apart.
-        draw, loss = self.objective.draw(batch), torch.zeros(())
+        draw, loss = self.objective.draw(batch), torch.zeros((), device=self.device)
         if draw is not None:  # A rank may have no part in a small batch.
             loss = self.objective.loss(draw)
             loss.backward()
-        if not math.isfinite(value := self.world.sum(loss.detach().cpu().double()).item()):
-            raise divergence(self.model, f"at step {step + 1}, where the loss is {value}")
+        loss = self.world.sum(loss.detach().float())
+        if loss.is_cpu and not loss.isfinite():  # A GPU is asked only once an epoch.
+            raise divergence(self.model, f"at step {step + 1}, where the loss is {float(loss)}")
         self.world.sum_gradients(list(self.model.parameters()))
         self.optimizer.step()
         self._read_clock()
         self._update_average(step)
-        return value
+        return loss
 
     def _update_average(self, step: int) -> None:
         # A pass over all weights costs more than a sparse step, so only some steps are averaged.

@@ -123,16 +123,18 @@ def test_gradients_on_the_cpu_cross_a_group_that_serves_only_gpus(monkeypatch):
         tensor += tensor.flip(-1) if is_whole(tensor) else tensor.clone()  # Counts are by rank.
         return Mock()
 
-    def all_gather(parts, tensor):
+    def broadcast(tensor, rank, async_op):
         assert tensor.dtype == torch.float64
-        for part in parts:
-            part.copy_(tensor)
+        sent.append(tensor if rank == 0 else tensor.copy_(sent[-1]))
+        return Mock()
+
+    sent = []
 
     dense, table = torch.nn.Parameter(torch.ones(2)), torch.nn.Embedding(3, 1, sparse=True)
     (0.25 * (dense.sum() + table(torch.tensor([1])).sum())).backward()
     monkeypatch.setattr(dist, "get_backend_config", lambda: "cuda:nccl")
     monkeypatch.setattr(dist, "all_reduce", all_reduce)
-    monkeypatch.setattr(dist, "all_gather", all_gather)
+    monkeypatch.setattr(dist, "broadcast", broadcast)
     monkeypatch.setattr(torch.Tensor, "to", to)
     World(0, 2).sum_gradients([dense, table.weight])
     assert dense.grad.tolist() == [0.5, 0.5]

@@ -22,10 +22,9 @@ class PlainMessagePassing(MessagePassingMixin, MessagePassing):
 
 
 def test_torch_gives_the_rows_of_an_uncoalesced_gradient():
-    for rows, expected in ([0, 2], [1.0, 2.0]), ([2, 0], [2.0, 1.0]):
-        grad = torch.sparse_coo_tensor([rows], [[1.0], [2.0]], (3, 1), check_invariants=True)
-        found, values = torch_internals.touched_rows(grad)
-        assert found.tolist() == [0, 2] and values.flatten().tolist() == expected
+    grad = torch.sparse_coo_tensor([[2, 0, 2]], [[1.0], [2], [3]], (3, 1), check_invariants=True)
+    rows, values = torch_internals.sparse_rows(grad)
+    assert rows.tolist() == [2, 0, 2] and values.flatten().tolist() == [1, 2, 3]
 
 
 def test_torchs_embedding_bag_gives_the_dots_of_entries():
@@ -45,10 +44,10 @@ def test_torch_keeps_a_modules_hooks(kind):
 
 def test_torch_counts_updates_in_place():
     module = torch.nn.Linear(2, 2)
-    before = torch_internals.weights_version(module)
-    assert torch_internals.weights_version(module) == before
+    before = torch_internals.weights_version(module, [])
+    assert torch_internals.weights_version(module, []) == before
     module.load_state_dict(module.state_dict())
-    assert torch_internals.weights_version(module) != before
+    assert torch_internals.weights_version(module, []) != before
 
 
 def test_torch_pickles_tensors_through_the_function_that_we_allow():
@@ -66,6 +65,22 @@ def test_pyg_keeps_a_layers_hooks(step, kind):
     assert not layer.has_message_hooks()
     getattr(layer, f"register_{step}_{kind}")(print)
     assert layer.has_message_hooks()
+
+
+@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
+def test_pyg_keeps_the_hooks_of_the_fused_step(kind):
+    layer = PlainMessagePassing()
+    assert not layer.has_fused_hooks()
+    getattr(layer, f"register_message_and_aggregate_{kind}")(print)
+    assert layer.has_fused_hooks()
+
+
+def test_torch_has_onednns_product_and_knows_the_cpu():
+    x, weight = torch.randn(3, 4), torch.randn(5, 4)
+    if torch.backends.mkldnn.is_available():
+        assert_close(torch_internals.onednn_linear(x, weight), x @ weight.T)
+    if (info := Path("/proc/cpuinfo")).exists():
+        assert torch_internals.cpu_has_bfloat16() == ("avx512_bf16" in info.read_text())
 
 
 def test_pyg_keeps_an_explainers_mask():

@@ -87,3 +87,16 @@ def test_inspect_counts_give_aways():
 
 def test_dir_lists_the_verbs():
     assert {"train", "classify", "load", "inspect", "read_triples"} <= set(dir(relkg))
+
+
+def test_a_verb_imports_only_what_it_needs(family_run, tmp_path):
+    (tmp_path / "facts.csv").write_text("head,relation,tail\na,r,b\n")
+    query = [str(family_run.path), "--head=Abe Bradford", "--relation=child_of"]
+    program = f"""
+import sys
+from pyg_relkg.cli import main
+assert main(["inspect", "facts.csv"]) == 0 and "torch_geometric" not in sys.modules
+assert main(["predict", *{query}]) == 0
+assert not {{"matplotlib", "scipy.stats", "scipy.optimize", "pooch"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -41,8 +41,10 @@ def server(monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
         running.body, running.status, running.requests = archive(), 200, 0
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(WN18RR, "url", f"http://127.0.0.1:{running.server_port}/a.tar.gz")
-        monkeypatch.setattr(WN18RR, "sha256", hashlib.sha256(running.body).hexdigest())
+        monkeypatch.setattr(
+            WN18RR.archive, "url", f"http://127.0.0.1:{running.server_port}/a.tar.gz"
+        )
+        monkeypatch.setattr(WN18RR.archive, "sha256", hashlib.sha256(running.body).hexdigest())
         threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
         yield running
         running.shutdown()

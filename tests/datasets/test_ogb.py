@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tracemalloc
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
@@ -18,7 +19,7 @@ import pytest
 import torch
 
 import pyg_relkg as relkg
-from pyg_relkg.datasets import OGBLBioKG, OGBLWikiKG2, ogb
+from pyg_relkg.datasets import OGBLBioKG, OGBLWikiKG2, ogb, pickles
 from pyg_relkg.datasets.pickles import load_arrays
 from tests.runs.test_folder import break_locks
 
@@ -297,3 +298,15 @@ def test_without_the_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "ogb.linkproppred", None)
     code, _, said = cli("train", "ogbl-biokg")
     assert code == 1 and ".[ogb]" in said
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_large_arrays_are_unpickled_in_little_more_than_their_size(protocol, tmp_path, monkeypatch):
+    monkeypatch.setattr(pickles, "LARGE", 1000)
+    arrays = {str(i): np.arange(100_000) + i for i in range(10)}
+    torch.save(arrays, tmp_path / "split.pt", pickle_protocol=protocol)
+    tracemalloc.start()
+    found, peak = load_arrays(tmp_path / "split.pt"), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert all(np.array_equal(found[key], arrays[key]) for key in arrays)
+    assert peak < 1.5 * sum(array.nbytes for array in arrays.values())

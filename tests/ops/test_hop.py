@@ -11,7 +11,7 @@ import torch
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.path_graph import PathGraph
-from pyg_relkg.ops import counts, hop, jit, update, update_kernel, walk
+from pyg_relkg.ops import counts, hop, update, update_kernel, walk
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.triples import Triples
 
@@ -22,7 +22,7 @@ KINDS = walk.NUM_ROLES * walk.NUM_BUCKETS**2
 @pytest.fixture(params=["alone", "torch's threads", "Python's threads"])
 def threads(request, monkeypatch):
     if request.param == "Python's threads":
-        monkeypatch.setattr(jit, "_OPENMP_PARALLEL", None)
+        monkeypatch.setattr("pyg_relkg.ops.threads._OPENMP_PARALLEL", None)
     before, count = torch.get_num_threads(), 1 if request.param == "alone" else 3
     torch.set_num_threads(count)
     yield count

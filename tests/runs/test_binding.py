@@ -59,3 +59,12 @@ def test_a_fused_step_and_a_change_of_mode_are_noticed(family_run):
     bias.grad = -torch.ones_like(bias)
     torch.optim.Adam([bias], lr=1.0, fused=True).step()
     torch.testing.assert_close(run.embeddings(), before + 1)
+
+
+@pytest.mark.parametrize("model", ["complex", "distmult", "rotate", "transe"])
+def test_an_edit_that_torch_does_not_count_is_noticed(model):
+    run = relkg.train("family", model, epochs=1, hidden_channels=8, verbose=False)
+    query = torch.tensor([0]), torch.tensor([0])
+    before = run.scorer()(*query)
+    run.model.head.node_emb.weight.data[5] += 1
+    assert (run.scorer()(*query) != before).nonzero().tolist() == [[0, 5]]

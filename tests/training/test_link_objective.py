@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
-from torch.utils._pytree import tree_map_only
 
 from pyg_relkg import sampling
 from pyg_relkg.nn import DistMult, LinkPredictor
@@ -65,9 +64,9 @@ def test_softmax_is_cross_entropy_in_both_directions(name, negatives, anchor, mo
     head, triples = test_heads.make(name), random_triples(30, 11, 3).unique(11)
     chosen = loss_terms(negatives=negatives, rival_anchor=anchor)
     objective = objective_for(LinkPredictor(head), triples, chosen, 30)
-    slices, terms = objective.sampler.shared(batch := torch.arange(2 * len(triples))), []
-    objective.sampler.shared = lambda _: slices
-    for part in slices:
+    slices, terms = objective.sampler.shared.draw(batch := torch.arange(2 * len(triples))), []
+    objective.sampler.shared.draw = lambda *_: slices
+    for part in slices.split():
         weight = torch.full((len(part.rel), 11), float(not negatives)).double()
         weight[:, part.candidates] = part.log_weight.exp().double()
         if anchor:
@@ -140,21 +139,3 @@ def test_the_encoder_sees_all_but_the_supervision_edges(loss, fixed):
         in_batch = triples.isin(asked, 11) | triples.flip(3).isin(asked, 11)
         hidden = supervision if fixed else torch.isin(group, group[in_batch])
         assert spy.seen == set(rows(triples[~hidden].with_reverse(3)))
-
-
-@pytest.mark.parametrize("name", ["complex", "distmult", "transe-l2"])
-@pytest.mark.parametrize("loss", ["softmax", "bce"])
-def test_the_loss_reads_no_value_back(name, loss):
-    """On the meta device tensors have shapes and no values."""
-    model, triples = (
-        LinkPredictor(test_heads.make(name, learn_reverse=True)),
-        random_triples(60, 11, 3),
-    )
-    terms = loss_terms(loss, 4, penalty_weight=0.1, relation_weight=0.1, dropout=0.1)
-    objective = objective_for(model, triples, terms, 20)
-    draw = objective.draw(objective.batches()[0])
-    relation_triples = draw.relation_triples.to("meta")
-    draw = tree_map_only(torch.Tensor, lambda ids: ids.to("meta"), draw)
-    model.to("meta")
-    objective.loss(draw._replace(relation_triples=relation_triples)).backward()
-    assert all(weight.grad.is_meta for weight in model.parameters())

@@ -16,7 +16,8 @@ from pyg_relkg.nn.conv.edges import checked_edges
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.ops.dense import DensePlan, suits_dense
 from pyg_relkg.ops.grouped import grouped_matmul, matmul
-from pyg_relkg.ops.plan import Plan, Shape, check_edges, plan_for, table_pattern, table_rows
+from pyg_relkg.ops.pairs import Shape, check_edges
+from pyg_relkg.ops.plan import Plan, plan_for, table_pattern, table_rows
 
 AGGREGATIONS = ("mean", "add", "sum", "max", "min")
 OptInt = Optional[int]  # noqa: UP045
@@ -193,15 +194,24 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
             plan = DensePlan(src, dst, edge_type, shape)
         else:
             self._plan = plan = plan_for(src, dst, edge_type, shape, self._plan)
+        # Sorted edges make `propagate` take its fused path. Only a hook would look at them.
+        edges = torch.stack([src, dst] if self.has_fused_hooks() else [src[:0], dst[:0]]).long()
+        edges = EdgeIndex(edges[:, edges[1].argsort()], sparse_size=shape[:2], sort_order="col")
         return self.propagate(
-            plan.edge_index, x=x_src, plan=plan, edge_weight=edge_weight, reduce=reduce
+            edges, x=x_src, plan=plan, planned=edges, edge_weight=edge_weight, reduce=reduce
         )
 
     def message_and_aggregate(
-        self, edge_index: EdgeIndex, x: Tensor, plan: Any, edge_weight: OptTensor, reduce: str
+        self,
+        edge_index: EdgeIndex,
+        x: Tensor,
+        plan: Any,
+        planned: Any,
+        edge_weight: OptTensor,
+        reduce: str,
     ) -> Tensor:
         """Returns the sum of all messages at each target, without building the messages."""
-        if edge_index is not plan.edge_index:
+        if edge_index is not planned:
             raise ValueError("To change the edges, use 'register_propagate_forward_pre_hook'")
         if plan.shape.featureless:
             return plan.look_up(self.weight, self.comp, edge_weight, reduce == "mean")

@@ -8,8 +8,12 @@ from torch.nn import Embedding
 from torch_geometric.nn.kge import KGEModel
 from tqdm import tqdm
 
+from pyg_relkg._utils.torch_internals import has_forward_hooks
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
-from pyg_relkg.ops.distance import euclidean_factors, pairwise_distance
+from pyg_relkg.ops.blocks import Blocks, block_products
+from pyg_relkg.ops.distance import pairwise_distance
+from pyg_relkg.ops.powers import negative_root
+from pyg_relkg.ops.products import dot_products
 from pyg_relkg.ops.ranks import average_rank, check_scores
 
 MAX_JOINED = 1 << 16
@@ -91,29 +95,35 @@ class ScoringHead(KGEModel):
     def compare(self, query: Tensor, candidates: Tensor, rel_type: Tensor) -> Tensor:
         """Returns ``[batch, C]`` scores of candidates ``[C, width]`` or ``[batch, C, width]``."""
         if candidates.dim() == 2 and self.p_norm is None:
-            return query @ candidates.T
+            return dot_products(query, candidates)
         if candidates.dim() == 2 and self.p_norm is not None:
             return -pairwise_distance(query, candidates, self.p_norm)
         if self.p_norm is None:
             return (query.unsqueeze(1) * candidates).sum(-1)
         return -(query.unsqueeze(1) - candidates).norm(self.p_norm, dim=-1)
 
-    def factors(
-        self, query: Tensor, candidates: Tensor, rel_type: Tensor
-    ) -> tuple[Tensor, Tensor] | None:
-        """:meth:`compare` for shared candidates as one matrix product, which training can fuse.
+    def compare_blocks(
+        self, query: Tensor, candidates: Tensor, rel_type: Tensor, blocks: Blocks
+    ) -> Tensor:
+        """:meth:`compare` for a training step, in which each block of queries shares candidates.
 
         Returns:
-            Two matrices, whose rows' products are the scores or, with ``p_norm``, their squares.
-            ``None`` if there is no such product.
+            ``[queries, most columns]`` scores. Those after a block's candidates mean nothing.
+
+        :meta private:
         """
-        if not self.has_factors:
-            return None
-        return (query, candidates) if self.p_norm is None else euclidean_factors(query, candidates)
+        if self.compares_by_product:
+            products = block_products(query, candidates, blocks, self.p_norm is not None)
+            return products if self.p_norm is None else negative_root(products)
+        rows, columns = blocks
+        parts = map(
+            self.compare, query.split(rows), candidates.split(columns), rel_type.split(rows)
+        )
+        return torch.cat([F.pad(part, (0, max(columns) - part.size(1))) for part in parts])
 
     @property
-    def has_factors(self) -> bool:
-        """Whether :meth:`compare` is a matrix product."""
+    def compares_by_product(self) -> bool:
+        """Whether training can find the scores of :meth:`compare` by a matrix product."""
         return type(self).compare is ScoringHead.compare and self.p_norm in (None, 2)
 
     @property
@@ -143,6 +153,20 @@ class ScoringHead(KGEModel):
             return z
         return z.index_select(0, index.flatten()).view(*index.shape, z.size(1))
 
+    @property
+    def scores_its_tables(self) -> bool:
+        """Whether :meth:`entities` only looks rows up, so that training may read the tables itself.
+
+        :meta private:
+        """
+        methods = "entities", "embed", "entity_tables"
+        return all(getattr(type(self), m) is getattr(ScoringHead, m) for m in methods) and all(
+            type(table) is Embedding
+            and not (table.max_norm or table.scale_grad_by_freq or has_forward_hooks(table))
+            and table.padding_idx is None
+            for table in self.entity_tables()
+        )
+
     def embed_relation(self, row: Tensor) -> Tensor:
         """Returns rows of the relation tables."""
         return self.rel_emb(row)
@@ -157,9 +181,17 @@ class ScoringHead(KGEModel):
         """Returns the vectors of relations ``[batch]``, reversed ones included."""
         row = self.relation_row(rel_type)
         vectors, reverse = self.embed_relation(row), row != rel_type
-        if self.learn_reverse or not reverse.any():
+        must_look = row.is_cpu or type(self).invert is ScoringHead.invert  # A GPU would wait.
+        if self.learn_reverse or (must_look and not reverse.any()):
             return vectors
         return torch.where(reverse.unsqueeze(1), self.invert(vectors), vectors)
+
+    def per_relation(self, function: Callable[[Tensor], Tensor], rel_type: Tensor) -> Tensor:
+        """Returns ``function(rel_type)``. A large batch computes each relation's row only once."""
+        if len(rel_type) <= 2 * self.num_relations or self.rel_emb.sparse:
+            return function(rel_type)
+        every = torch.arange(2 * self.num_relations, device=rel_type.device)
+        return function(every).index_select(0, rel_type)
 
     def forward_relations(self) -> Tensor:
         """Returns the vectors of all relations, without their reverses."""
@@ -191,7 +223,12 @@ class ScoringHead(KGEModel):
         query = self.query(self.entities(anchor, z), rel_type)
 
         def scores(candidates: Tensor | None) -> Tensor:
-            found = self.compare(query, self.entities(candidates, z), rel_type)
+            if candidates is None and z is None and self.is_complex and self.scores_in_place:
+                tables = (table.weight for table in self.entity_tables())
+                real, imaginary = map(self.compare, query.chunk(2, 1), tables, [rel_type] * 2)
+                found = real.add_(imaginary)
+            else:
+                found = self.compare(query, self.entities(candidates, z), rel_type)
             return found + self.offset if self.offset else found
 
         return scores
@@ -203,7 +240,16 @@ class ScoringHead(KGEModel):
     def scored_table(self, z: Tensor | None) -> Tensor | None:
         """Returns the ``z`` to use for many queries: the given one, or the joined tables."""
         is_small = self.num_nodes <= MAX_JOINED  # A larger table is not worth its copy.
-        return self.embed() if z is None and is_small else z
+        return self.embed() if z is None and is_small and not self.scores_in_place else z
+
+    @property
+    def scores_in_place(self) -> bool:
+        """Whether all entities can be scored without a copy: a dot product adds up by halves.
+
+        :meta private:
+        """
+        is_dot = self.compares_by_product and self.p_norm is None
+        return self.scores_its_tables and (is_dot or not self.is_complex)
 
     def forward(
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, z: Tensor | None = None
@@ -279,16 +325,6 @@ def _start_small(table: Embedding) -> Embedding:
     with torch.no_grad():
         table.weight.mul_((2 / max(1, sum(table.weight.shape))) ** 0.5)
     return table
-
-
-def complex_product(x: Tensor, y: Tensor) -> Tensor:
-    (a, b), (c, d) = x.chunk(2, dim=-1), y.chunk(2, dim=-1)
-    return torch.cat([torch.addcmul(a * c, b, d, value=-1), torch.addcmul(a * d, b, c)], dim=-1)
-
-
-def conjugate(x: Tensor) -> Tensor:
-    real, imaginary = x.chunk(2, dim=-1)
-    return torch.cat([real, -imaginary], dim=-1)
 
 
 def unit(x: Tensor, p: float) -> Tensor:

@@ -1,7 +1,8 @@
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.kge.base import ScoringHead, complex_product, conjugate
+from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.ops.complex import complex_product, conjugate
 
 
 class ComplEx(ScoringHead):
@@ -33,10 +34,10 @@ class ComplEx(ScoringHead):
         return torch.cat([self.rel_emb(row), self.rel_emb_im(row)], dim=-1)
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
-        return complex_product(x, self.relation(rel_type))
+        return complex_product(x, self.per_relation(self.relation, rel_type))
 
     def invert(self, relation: Tensor) -> Tensor:
         return conjugate(relation)
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
-        return complex_product(conjugate(x), y) @ self.forward_relations().T
+        return complex_product(x, y, conjugate_first=True) @ self.forward_relations().T

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.ops.grouped import grouped_matmul
+from pyg_relkg.ops.grouped import grouped_matmul, looked_up_matmul
 
 
 class RESCAL(ScoringHead):
@@ -36,8 +36,14 @@ class RESCAL(ScoringHead):
         return relation.view(-1, self.hidden_channels, self.hidden_channels)
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
-        rel, group = rel_type.unique(return_inverse=True)
-        return grouped_matmul(x, self._matrices(self.relation(rel)).to(x.dtype), group)
+        table = self.rel_emb
+        if self.learn_reverse and x.is_cpu and len(x) > len(table.weight) and not table.sparse:
+            return grouped_matmul(x, self._matrices(table.weight).to(x.dtype), rel_type)  # No copy.
+
+        def matrices(rel: Tensor) -> Tensor:
+            return self._matrices(self.relation(rel))
+
+        return looked_up_matmul(x, matrices, rel_type, 2 * self.num_relations)
 
     def invert(self, relation: Tensor) -> Tensor:
         return self._matrices(relation).mT.flatten(1)

@@ -3,7 +3,8 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.kge.base import ScoringHead, complex_product
+from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.ops.complex import complex_product
 from pyg_relkg.ops.distance import in_tiles, sum_of_moduli
 
 
@@ -42,10 +43,11 @@ class RotatE(ScoringHead):
         torch.nn.init.uniform_(self.rel_emb.weight, 0, math.tau)
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
-        rel, group = rel_type.unique(return_inverse=True)
-        angle = self.relation(rel)
-        rotation = torch.cat([angle.cos(), angle.sin()], dim=-1)
-        return complex_product(x, rotation.index_select(0, group))
+        return complex_product(x, self.per_relation(self._rotation, rel_type))
+
+    def _rotation(self, rel_type: Tensor) -> Tensor:
+        angle = self.relation(rel_type)
+        return torch.cat([angle.cos(), angle.sin()], dim=-1)
 
     def invert(self, relation: Tensor) -> Tensor:
         return -relation
@@ -58,7 +60,7 @@ class RotatE(ScoringHead):
         return -sum_of_moduli(query.unsqueeze(1) - candidates)
 
     @property
-    def has_factors(self) -> bool:
+    def compares_by_product(self) -> bool:
         return type(self).compare is RotatE.compare and not self.moduli
 
     @property

@@ -1,13 +1,14 @@
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.losses import power_penalty
 from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.ops.basic import send
+from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.distance import pairwise_distance, recomputed
-from pyg_relkg.ops.grouped import grouped_matmul
-
-MAX_PROJECTED = 1 << 24
+from pyg_relkg.ops.grouped import looked_up_matmul, sorted_matmul
+from pyg_relkg.ops.powers import negative_root
+from pyg_relkg.ops.projection import projected_lengths
 
 
 class TransR(ScoringHead):
@@ -53,14 +54,13 @@ class TransR(ScoringHead):
             torch.eye(self.hidden_channels, self.relation_channels).flatten()
         )
 
-    def _projections(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
-        """The matrices in use, and which of them each row takes."""
-        rel, group = (rel_type % self.num_relations).unique(return_inverse=True)
-        return self.proj_emb(rel).view(-1, self.hidden_channels, self.relation_channels), group
+    def _matrices(self, rel_type: Tensor) -> Tensor:
+        flat = self.proj_emb(rel_type % self.num_relations)
+        return flat.view(-1, self.hidden_channels, self.relation_channels)
 
     def _project(self, x: Tensor, rel_type: Tensor) -> Tensor:
-        matrices, group = self._projections(rel_type)
-        return grouped_matmul(x, matrices.to(x.dtype), group)
+        count = self.num_relations
+        return looked_up_matmul(x, self._matrices, rel_type % count, count)
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         return self._project(x, rel_type) + self.relation(rel_type)
@@ -80,33 +80,41 @@ class TransR(ScoringHead):
             return pairwise_distance(query, candidates @ matrix, self.p_norm)
 
         # One relation's projection of the candidates exists at a time.
-        matrices, group = self._projections(rel_type)
+        used, group = (rel_type % self.num_relations).unique(return_inverse=True)
         order = group.argsort(stable=True)
         queries = query.index_select(0, order).split(group.bincount().tolist())
         parts = [
             recomputed(distances, rows, candidates, matrix)
-            for rows, matrix in zip(queries, matrices, strict=True)
+            for rows, matrix in zip(queries, self._matrices(used), strict=True)
         ]
         return -torch.cat(parts).index_select(0, order.argsort())
 
     @property
-    def has_factors(self) -> bool:
+    def compares_by_product(self) -> bool:
         return type(self).compare is TransR.compare and self.p_norm == 2
 
-    def factors(
-        self, query: Tensor, candidates: Tensor, rel_type: Tensor
-    ) -> tuple[Tensor, Tensor] | None:
-        """Returns factors of ``|q|^2 - 2 (M^T q) . t + |M t|^2``. A one-hot vector picks ``M``."""
-        matrices, group = self._projections(rel_type)
-        size = len(matrices) * len(candidates) * self.relation_channels
-        if not self.has_factors or size > MAX_PROJECTED:
-            return None
-        projected = candidates @ matrices.transpose(0, 1).flatten(1)
-        lengths = power_penalty(projected.view(-1, self.relation_channels), 2)
-        left = [
-            grouped_matmul(query, matrices.mT, group),
-            F.one_hot(group, len(matrices)).to(query.dtype),
-            query.square().sum(1, keepdim=True),
-        ]
-        right = F.pad(lengths.view(len(candidates), -1), (0, 1), value=1.0)
-        return torch.cat(left, dim=1), torch.cat([-2 * candidates, right], dim=1)
+    def compare_blocks(
+        self, query: Tensor, candidates: Tensor, rel_type: Tensor, blocks: Blocks
+    ) -> Tensor:
+        """Returns the scores, from the squared distance ``|q|^2 - 2 (M^T q) . t + |M t|^2``.
+
+        :meta private:
+        """
+        if not self.compares_by_product:
+            return super().compare_blocks(query, candidates, rel_type, blocks)
+        # A run is the consecutive queries of one block and relation.
+        block = torch.repeat_interleave(torch.tensor(blocks.rows))
+        key = rel_type.cpu() * len(blocks.rows) + block
+        key, run, sizes = key.unique_consecutive(return_inverse=True, return_counts=True)
+        matrices = self._matrices(send(key // len(blocks.rows), query.device)).to(query.dtype)
+        runs = Blocks((key % len(blocks.rows)).bincount().tolist(), blocks.columns)
+
+        lengths = projected_lengths(matrices, candidates, runs)[send(run, query.device)]
+        back = sorted_matmul(query, matrices.mT, sizes.tolist())
+        products = block_products(back, candidates, blocks, False)
+        return negative_root(lengths.add(products, alpha=-2) + power_penalty(query, 2)[:, None])
+
+    def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
+        every = torch.arange(self.num_relations, device=x.device)
+        difference = (x - y) @ self._matrices(every) + self.forward_relations().unsqueeze(1)
+        return -difference.norm(self.p_norm, dim=2).T

@@ -85,3 +85,7 @@ class LinkModel(torch.nn.Module, ABC):
         Returns:
             The model on that graph.
         """
+
+    def bound_weights(self) -> list[Tensor]:
+        """Returns the weights from which :meth:`bind` derives values that a change outdates."""
+        return list(self.parameters())

@@ -50,6 +50,11 @@ class LinkPredictor(LinkModel):
         """Encodes ``graph`` once, and returns the head on those vectors."""
         return _HeadBinding(self.head, self.encode(graph))
 
+    def bound_weights(self) -> list[Tensor]:
+        """Returns none if the head reads its tables anew for each query."""
+        is_live = self.encoder is None and self.head.scores_in_place
+        return [] if is_live else super().bound_weights()
+
     def encode(self, graph: MessageGraph) -> Tensor | None:
         """Returns the encoder's ``[entities, width]`` output, or ``None`` without an encoder."""
         if (encoder := self.encoder) is None:

@@ -58,6 +58,10 @@ class Mixture(LinkModel):
         """Binds both parts, and returns their mixture."""
         return _MixtureBinding(self, graph)
 
+    def bound_weights(self) -> list[Tensor]:
+        """Returns those of both parts."""
+        return self.paths.bound_weights() + self.embedding.bound_weights()
+
 
 class _MixtureBinding(Binding):
     def __init__(self, model: Mixture, graph: MessageGraph) -> None:

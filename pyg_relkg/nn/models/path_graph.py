@@ -14,7 +14,7 @@ from torch import Tensor
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.ops.basic import expand_ranges, pointers, sorted_distinct
 from pyg_relkg.ops.walk import Adjacency, bucket_of, contains, row_buckets, rows_of
-from pyg_relkg.triples import Triples, check_key_size
+from pyg_relkg.triples import Triples, check_key_size, reverse_relation
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 MIXERS = 0x2545F4914F6CDD1D, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
@@ -112,7 +112,7 @@ class PathGraph:
         return first, F.pad(kind.int(), (0, 1))
 
     def reverse(self, rel: Tensor) -> Tensor:
-        return (rel + self.num_relations) % (2 * self.num_relations)
+        return reverse_relation(rel, self.num_relations)
 
     def edge_ids(self, edges: Triples) -> Tensor:
         """Where the graph has these edges. It must have them."""

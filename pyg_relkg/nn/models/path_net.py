@@ -153,6 +153,10 @@ class PathNet(LinkModel):
             )
         return index
 
+    def bound_weights(self) -> list[Tensor]:
+        """Returns those of the profiles. Each query reads the others anew."""
+        return list(self.profiles.parameters())
+
     def propagate(
         self, profiles: Profiles, anchor: Tensor, rel: Tensor, trace: list[TracedHop] | None = None
     ) -> Propagation:

@@ -10,7 +10,7 @@ from torch_geometric.nn.resolver import activation_resolver
 from pyg_relkg._utils.torch_internals import has_forward_hooks
 from pyg_relkg.neighbors import Layer, NeighborSampler, Subgraph
 from pyg_relkg.nn.conv.edges import checked_edges
-from pyg_relkg.ops.basic import dropout
+from pyg_relkg.ops.basic import dropout, send
 from pyg_relkg.triples import Triples
 
 
@@ -132,8 +132,9 @@ class RelationalGNN(torch.nn.Module):
         """Applies edge dropout to ``edge_index``, and to the vectors that go with it."""
         if not self.training or self.edge_dropout == 0 or edges[0] is None:
             return edges
-        keep = torch.rand(edges[0].size(1), device=edges[0].device) >= self.edge_dropout
-        keep = keep.nonzero().view(-1)
+        # Drawn on the CPU, so that the number of edges need not be read back from a GPU.
+        is_kept = torch.rand(edges[0].size(1)) >= self.edge_dropout
+        keep = send(is_kept.nonzero().view(-1), edges[0].device)
         return tuple(None if each is None else each[..., keep] for each in edges)
 
     def _layer(

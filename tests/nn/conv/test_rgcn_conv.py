@@ -13,7 +13,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import softmax
 
 from pyg_relkg.nn import RGCN, FastRGCNConv, RGCNConv
-from pyg_relkg.ops import basic, grouped, sparse
+from pyg_relkg.ops import bags, basic, grouped
 
 FORMS = [{}, {"num_bases": 3}, {"num_blocks": 2}]
 forms = pytest.mark.parametrize("form", FORMS, ids=["full", "bases", "blocks"])
@@ -75,7 +75,7 @@ def test_equals_the_dense_formula(form, fuse, seed, layout):
 
 @pytest.mark.parametrize("width, blocks", [(40, 20), (48, 2), (35, 7), (12, 1)])
 def test_merged_blocks_and_chunked_sums(width, blocks, layout, monkeypatch):
-    for module in basic, sparse, grouped:
+    for module in basic, bags, grouped:
         monkeypatch.setattr(module, "HUGE_BYTES", 1024)
     conv, x, edges = (
         layer(width, width, 5, num_blocks=blocks),
@@ -328,11 +328,12 @@ def test_sequential_and_batches():
 def test_hooks():
     conv, x, (edge_index, edge_type) = layer(4, 6, 5), features(9, 4), graph()
     seen = []
-    conv.register_message_and_aggregate_forward_hook(lambda *_: seen.append("fused"))
+    conv.register_message_and_aggregate_forward_hook(lambda _, given, __: seen.append(given[0]))
     conv(x, edge_index, edge_type)
     with conv.register_propagate_forward_hook(lambda _, inputs, __: seen.append(inputs[0])):
         conv(x, edge_index, edge_type)
-    assert seen[0] == "fused" and torch.equal(seen[1], edge_index)
+    assert sorted(seen[0].T.tolist()) == sorted(edge_index.T.tolist())
+    assert torch.equal(seen[1], edge_index)
 
     weight = features(60)
     with conv.register_message_forward_hook(lambda _, __, out: out * weight.unsqueeze(1)):

@@ -1,4 +1,4 @@
-"""The verbs: ``train``, ``update``, ``classify``, ``load`` and ``inspect``."""
+"""The verbs that train: ``train``, ``update`` and ``classify``."""
 
 import os
 import warnings
@@ -6,33 +6,31 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.settings import settings_of
-from pyg_relkg._utils.text import note_lookalikes, say
+from pyg_relkg._utils.text import note_lookalikes
+from pyg_relkg.api.loading import load
 from pyg_relkg.config.classifier import ClassifierRecipe
 from pyg_relkg.config.defaults import section
-from pyg_relkg.config.models import CUSTOM, HEADS
+from pyg_relkg.config.models import CUSTOM
 from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
 from pyg_relkg.config.settings import Updating, given_settings
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.examples import all_for_training, given_examples, with_test_examples
 from pyg_relkg.data.extension import with_training_facts
-from pyg_relkg.data.inspection import describe
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.facts import ReadOptions
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
-from pyg_relkg.datasets.opening import data_name, open_graph
+from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.runs.classifier_run import ClassifierRun
 from pyg_relkg.runs.growing import annotated, growth_note, inherit_weights, update_settings
 from pyg_relkg.runs.job import RATIOS, Job
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.runs.resuming import saved_graph
-from pyg_relkg.runs.storage import RunFolder
 from pyg_relkg.training.trainer import Callback
 
 
@@ -209,56 +207,6 @@ def classify(
     for note in graph.origin, *(table.origin for table in tables):
         job.say(note)
     return job.execute(run)
-
-
-def load(
-    path: str | Path, device: str = "cpu", model: str | Factory | None = None
-) -> LinkRun | ClassifierRun:
-    """Opens a run folder. Nothing in the folder is run or imported.
-
-    Args:
-        path: The folder.
-        device: Where the model goes.
-        model: For a model of your own, the function that :func:`train` was given.
-
-    Returns:
-        The run. An unfinished one has its best weights so far.
-    """
-    folder, place = RunFolder(path), pick_device(device)
-    manifest, saved, (graph, extra) = folder.manifest(), folder.settings(), folder.graph()
-    if model is not None and manifest["task"] == "classify":
-        raise ValueError(f"{path} is a classifier, which needs no factory. Leave --model out")
-    if model is not None and as_factory(model) is None:
-        raise ValueError(f"Expected --model as package.module:function (got {model!r})")
-    run: LinkRun | ClassifierRun
-    if manifest["task"] == "classify":
-        classifier = ClassifierRecipe(graph, extra["examples"])
-        run = ClassifierRun(classifier, classifier.settings(saved), place)
-    else:
-        recipe = link_recipe(graph, saved, as_factory(model))
-        run = LinkRun(recipe, recipe.settings(saved), place)
-    run.restore(folder)
-    if not manifest["finished"]:
-        warnings.warn(f"{path} is unfinished: these are its best weights so far", stacklevel=2)
-    return run
-
-
-def inspect(data: Any, verbose: bool = True, **options: Any) -> dict[str, Any]:
-    """Describes a graph, to help with choosing a model.
-
-    Args:
-        data: The graph, as for :func:`train`.
-        verbose: Whether to say on stderr how the data was read.
-        **options: The options of :func:`read_triples`.
-
-    Returns:
-        Counts, degrees, relation patterns, the test triples that training gives away, and the
-        heads that suit, as plain values.
-    """
-    graph = open_graph(data, **options)
-    if verbose and graph.origin:
-        say(graph.origin)
-    return describe(graph, {name: head.cannot_express for name, head in HEADS.items()})
 
 
 def _world(distributed: bool) -> World:

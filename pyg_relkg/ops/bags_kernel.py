@@ -1,0 +1,39 @@
+"""The function of ``bags`` as a Numba kernel for the CPU, which writes into memory of our own."""
+
+import numpy as np
+from numpy import ndarray as Array
+from torch import Tensor
+
+from pyg_relkg.ops.basic import empty
+from pyg_relkg.ops.jit import kernel, launch
+from pyg_relkg.ops.simd import prefetch
+
+AHEAD, LINE = 12, 16
+"""Rows are fetched this many entries early, by cache lines of this many numbers."""
+
+
+def sum_large_bags(x: Tensor, index: Tensor, ptr: Tensor, values: Tensor | None) -> Tensor:
+    out = empty(x, len(ptr) - 1, x.size(1))
+    launch(_sum, len(out), x, index, ptr, x.new_ones(len(index)) if values is None else values, out)
+    return out
+
+
+@kernel
+def _sum(
+    thread: int, threads: int, x: Array, index: Array, ptr: Array, values: Array, out: Array
+) -> None:
+    width = x.shape[1]
+    # Each thread takes the rows that start in its share of the entries.
+    first = np.searchsorted(ptr, len(index) * thread // threads)
+    last = np.searchsorted(ptr, len(index) * (thread + 1) // threads)
+    for i in range(first, last if thread < threads - 1 else len(out)):
+        total = out[i]
+        for j in range(width):
+            total[j] = 0
+        for entry in range(ptr[i], ptr[i + 1]):
+            later = index[min(entry + AHEAD, len(index) - 1)]
+            for j in range(0, width, LINE):
+                prefetch(x, later, j)
+            row, value = x[index[entry]], values[entry]
+            for j in range(width):
+                total[j] += value * row[j]

@@ -1,0 +1,41 @@
+"""Matrix products by the quickest route. That depends only on CPU and shapes, so runs repeat."""
+
+import torch
+from torch import Tensor
+
+from pyg_relkg._utils.torch_internals import cpu_has_bfloat16, onednn_linear
+
+LEAST_COST = 1 << 23
+"""A product of fewer multiplications would not earn its casts back."""
+MULTIPLE = 32
+WIDE = 1 << 20
+
+
+def dot_products(x: Tensor, table: Tensor) -> Tensor:
+    """``x @ table.T`` in full precision. With a large table, oneDNN is well ahead of MKL."""
+    is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+    is_float = all(t.is_cpu and t.dtype == torch.float32 and t.dim() == 2 for t in (x, table))
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    if is_plain and is_float and has_both and table.numel() >= WIDE and len(x) > 0:
+        return onednn_linear(x.contiguous(), table.contiguous())
+    return x @ table.T
+
+
+def quick_product(a: Tensor, b: Tensor, out: Tensor) -> None:
+    """Writes ``a @ b`` into ``out``, through bfloat16 if the CPU has instructions for that.
+
+    This is for training, and not for distances, which are small differences of large products.
+    """
+    if a.numel() * b.size(1) >= LEAST_COST and cpu_has_bfloat16():
+        out.copy_((_rounded(a) @ _rounded(b))[: a.size(0), : b.size(1)])
+    else:
+        torch.mm(a, b, out=out)
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """oneDNN generates code for each new shape, so the shapes are padded to a few."""
+    if x.stride(0) < x.stride(1):
+        return _rounded(x.T).T
+    out = x.new_zeros([-(-size // MULTIPLE) * MULTIPLE for size in x.shape], dtype=torch.bfloat16)
+    out[: x.size(0), : x.size(1)] = x
+    return out

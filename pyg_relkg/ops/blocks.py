@@ -1,12 +1,15 @@
 """Products of queries with the candidates of their own block. ``blocks_kernel`` is the CPU's."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyg_relkg.ops.basic import send
 from pyg_relkg.ops.dispatch import with_kernel
+
+Kind = Literal["dot", "exact dot", "distance"]
+"""A plain dot product may have a lower precision. A distance is squared."""
 
 
 class Blocks(NamedTuple):
@@ -17,16 +20,16 @@ class Blocks(NamedTuple):
 
 
 @with_kernel
-def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, distance: bool) -> Tensor:
+def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Tensor:
     """Compares ``[queries, d]`` with ``[candidates, d]``, in one product for all blocks.
 
     Returns:
-        ``[queries, most columns]`` dot products, or squared distances if ``distance`` is set.
+        ``[queries, most columns]`` values of that ``kind``.
         The values after the end of a block's candidates are finite, and mean nothing.
     """
     left, right = padded(query, blocks.rows), padded(candidates, blocks.columns)
     out = left @ right.mT
-    if distance:
+    if kind == "distance":
         out = left.square().sum(2).unsqueeze(2) + right.square().sum(2).unsqueeze(1) - 2 * out
     return out.flatten(0, 1).index_select(0, _places(blocks.rows, out.device))
 

@@ -7,20 +7,20 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyg_relkg.ops.basic import empty
-from pyg_relkg.ops.blocks import Blocks
+from pyg_relkg.ops.blocks import Blocks, Kind
 from pyg_relkg.ops.products import quick_product
 from pyg_relkg.ops.threads import run_products
 
 
-def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, distance: bool) -> Tensor:
-    return _BlockProducts.apply(query, candidates, blocks, distance)
+def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Tensor:
+    return _BlockProducts.apply(query, candidates, blocks, kind)
 
 
 class _BlockProducts(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, query: Tensor, candidates: Tensor, blocks: Blocks, distance: bool) -> Any:
+    def forward(ctx: Any, query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Any:
         ctx.save_for_backward(query, candidates)
-        ctx.blocks, ctx.distance = blocks, distance
+        ctx.blocks, ctx.kind = blocks, kind
         out = empty(query, len(query), max(blocks.columns))
         lefts, outs = query.split(blocks.rows), out.split(blocks.rows)
         rights = candidates.split(blocks.columns)
@@ -28,11 +28,11 @@ class _BlockProducts(torch.autograd.Function):
         def compare(i: int) -> None:
             left, right, scores = lefts[i], rights[i], outs[i][:, : blocks.columns[i]]
             outs[i][:, blocks.columns[i] :] = 0
-            if distance:
+            if kind == "distance":
                 torch.add(_squared_norms(left), _squared_norms(right).T, out=scores)
                 scores.addmm_(left, right.T, alpha=-2)
             else:
-                quick_product(left, right.T, scores)
+                quick_product(left, right.T, scores, kind == "dot")
 
         run_products(compare, _costs(blocks, query), query.device)
         return out
@@ -47,8 +47,8 @@ class _BlockProducts(torch.autograd.Function):
 
         def differentiate(i: int) -> None:
             d_scores = grads[i][:, : columns[i]]
-            _gradient(d_scores, lefts[i], rights[i], d_lefts[i], ctx.distance)
-            _gradient(d_scores.T, rights[i], lefts[i], d_rights[i], ctx.distance)
+            _gradient(d_scores, lefts[i], rights[i], d_lefts[i], ctx.kind)
+            _gradient(d_scores.T, rights[i], lefts[i], d_rights[i], ctx.kind)
 
         run_products(differentiate, _costs(ctx.blocks, query), query.device)
         return d_query, d_candidates, None, None
@@ -62,9 +62,9 @@ def _squared_norms(x: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x, dim=1, keepdim=True).square_()
 
 
-def _gradient(d_scores: Tensor, own: Tensor, other: Tensor, out: Tensor, distance: bool) -> None:
-    if distance:
+def _gradient(d_scores: Tensor, own: Tensor, other: Tensor, out: Tensor, kind: Kind) -> None:
+    if kind == "distance":
         torch.mul(own, d_scores.sum(1, keepdim=True), out=out)
         out.addmm_(d_scores, other, beta=2, alpha=-2)
     else:
-        quick_product(d_scores, other, out)
+        quick_product(d_scores, other, out, kind == "dot")

@@ -21,12 +21,12 @@ def dot_products(x: Tensor, table: Tensor) -> Tensor:
     return x @ table.T
 
 
-def quick_product(a: Tensor, b: Tensor, out: Tensor) -> None:
-    """Writes ``a @ b`` into ``out``, through bfloat16 if the CPU has instructions for that.
+def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool) -> None:
+    """Writes ``a @ b`` into ``out``, through bfloat16 if it may and the CPU has that.
 
-    This is for training, and not for distances, which are small differences of large products.
+    Rounding is for training, and not for distances, which are small differences of large products.
     """
-    if a.numel() * b.size(1) >= LEAST_COST and cpu_has_bfloat16():
+    if may_round and a.numel() * b.size(1) >= LEAST_COST and cpu_has_bfloat16():
         out.copy_((_rounded(a) @ _rounded(b))[: a.size(0), : b.size(1)])
     else:
         torch.mm(a, b, out=out)

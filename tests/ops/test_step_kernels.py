@@ -60,12 +60,12 @@ def test_dropout_drops_its_share_of_each_channel_and_keeps_the_mean():
     assert (torch.corrcoef(rows.T) - torch.eye(8)).abs().max() < 0.06
 
 
-@pytest.mark.parametrize("distance", [False, True])
-def test_block_products(distance):
+@pytest.mark.parametrize("kind", ["dot", "distance"])
+def test_block_products(kind):
     query, candidates = (torch.randn(n, 7, requires_grad=True) for n in (9, 12))
     blocks = Blocks([4, 1, 4], [2, 6, 4])
     is_used = torch.arange(6) < torch.tensor([2] * 4 + [6] + [4] * 4).unsqueeze(1)
-    arguments = query, candidates, blocks, distance
+    arguments = query, candidates, blocks, kind
     assert_kernel_is_definition(block_products, arguments, arguments[:2], lambda y: y[is_used])
 
 
@@ -114,7 +114,7 @@ def test_quick_products_round_only_where_the_cpu_has_bfloat16(has_bfloat16, monk
     monkeypatch.setattr(products, "LEAST_COST", 0)
     monkeypatch.setattr(products, "cpu_has_bfloat16", lambda: has_bfloat16)
     a, b, out = torch.randn(37, 5).T, torch.randn(37, 9), torch.empty(5, 12)[:, :9]
-    products.quick_product(a, b, out)
+    products.quick_product(a, b, out, True)
     error = (out - a.double() @ b.double()).abs().max()
     assert 1e-3 < error < 0.2 if has_bfloat16 else error < 1e-4
 

@@ -113,8 +113,9 @@ class ScoringHead(KGEModel):
         :meta private:
         """
         if self.compares_by_product:
-            products = block_products(query, candidates, blocks, self.p_norm is not None)
-            return products if self.p_norm is None else negative_root(products)
+            if self.p_norm is None:
+                return block_products(query, candidates, blocks, "dot")
+            return negative_root(block_products(query, candidates, blocks, "distance"))
         rows, columns = blocks
         parts = map(
             self.compare, query.split(rows), candidates.split(columns), rel_type.split(rows)

@@ -111,7 +111,7 @@ class TransR(ScoringHead):
 
         lengths = projected_lengths(matrices, candidates, runs)[send(run, query.device)]
         back = sorted_matmul(query, matrices.mT, sizes.tolist())
-        products = block_products(back, candidates, blocks, False)
+        products = block_products(back, candidates, blocks, "exact dot")
         return negative_root(lengths.add(products, alpha=-2) + power_penalty(query, 2)[:, None])
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:

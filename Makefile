@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles the few modules that are used, which is much quicker than compiling them all.
+INSTALL := $(BIN)/pip install -q --no-compile
 
-.PHONY: demo docs test
+.PHONY: demo docs lint test
 
 demo: .venv/installed
 	$(BIN)/relkg demo
@@ -9,18 +11,21 @@ demo: .venv/installed
 docs: .venv/installed-dev
 	$(BIN)/sphinx-build -q -W -E docs/api build/api
 
-test: docs
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+test: .venv/installed-dev
+	$(MAKE) -j2 docs lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(INSTALL) -c constraints.txt -e .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(INSTALL) -c constraints.txt -e ".[dev]"
 	touch $@

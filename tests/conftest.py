@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tests.runs import drugs
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
 torch_geometric.backend.use_segment_matmul = False
+gc.freeze()  # Collections would otherwise go through all that the imports made.
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Python compiles the few modules that are used, which is much quicker than compiling them all.
 INSTALL := $(BIN)/pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs lint test
 
@@ -24,6 +25,7 @@ test: .venv/installed-dev
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -c constraints.txt -e .
+	$(BIN)/python -c "import pyg_relkg.api.training, matplotlib.figure"
 	touch $@
 
 .venv/installed-dev: .venv/installed

@@ -70,11 +70,12 @@ def in_process(function, *arguments):
 
 @contextmanager
 def checkout(commit):
-    """Gives a folder that has the package as it was at ``commit``, compiled to byte code."""
+    """Gives a folder that has the package as it was at ``commit``."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit, "pyg_relkg"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        run_in(Path(folder), "-m", "compileall", "-q", ".")
+        for tree in Path(folder), ROOT:  # As pip does when it installs.
+            run_in(tree, "-m", "compileall", "-q", "pyg_relkg")
         yield Path(folder)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
+    from pyg_relkg.api.comparison import compare
     from pyg_relkg.api.inspection import inspect
     from pyg_relkg.api.loading import load
     from pyg_relkg.api.reading import read_triples
@@ -18,6 +19,7 @@ __all__ = [
     "ClassifierRun",
     "LinkRun",
     "classify",
+    "compare",
     "inspect",
     "load",
     "read_triples",
@@ -27,6 +29,7 @@ __all__ = [
 ]
 _HOMES = {
     **dict.fromkeys(["classify", "train", "update"], "api.training"),
+    "compare": "api.comparison",
     "inspect": "api.inspection",
     "load": "api.loading",
     "read_triples": "api.reading",

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pyg_relkg._utils.text import say
 from pyg_relkg.cli.parser import parser
 
-SHARED = ("train", "update", "classify", "evaluate")
+SHARED = ("train", "update", "classify", "compare", "evaluate")
 """The commands that the processes of a ``torchrun`` job share. The first does the others alone."""
 
 

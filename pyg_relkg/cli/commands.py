@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "classify",
+    "compare",
     "demo",
     "evaluate",
     "explain",
@@ -38,6 +39,14 @@ def train(data: str, as_json: bool = False, **options: Any) -> None:
 
 def update(run: str, data: str, as_json: bool = False, **options: Any) -> None:
     _show_result(relkg.update(run, data, **_with_out(run, "updated", options)), as_json)
+
+
+def compare(data: str, models: list[str], as_json: bool = False, **options: Any) -> None:
+    options = _with_out(data, "compare", options)
+    table = relkg.compare(data, models, **options)
+    if is_first_process():
+        say(f"The runs are in {options['out']}")
+        show_table(table, as_json)
 
 
 def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:

@@ -36,7 +36,7 @@ def parser() -> Parser:
             if name != "update":
                 sub.add_argument("--device", help="cpu (default), cuda...")
             sub.add_argument("--model", help=f"if the run needs it: {OWN_MODEL}")
-        if name in ("train", "update", "classify", "inspect"):
+        if name in ("train", "update", "classify", "compare", "inspect"):
             _data_options(sub)
         if name not in ("demo", "export"):
             sub.flag("--json", "print the result as JSON", dest="as_json")
@@ -45,8 +45,13 @@ def parser() -> Parser:
     command("demo", "train, predict, explain and update on a made-up graph of drugs")
     of_train = [name for name in TASK_SETTINGS["link"] if name not in settings_of(Updating)]
     _training_options(command("train", "train a link prediction model"), of_train)
+    sub = command("compare", "train several models on one split, each for at most 2 minutes")
+    sub.add_argument("--models", nargs="+", required=True, metavar="MODEL", help="as for train")
+    _training_options(
+        sub, [name for name in of_train if name not in ("model", "all_facts")], "compare"
+    )
     sub = command("update", "go on training a run on more facts, into a new folder", on_run=True)
-    _training_options(sub, UPDATE_SETTINGS, is_update=True)
+    _training_options(sub, UPDATE_SETTINGS, "update")
 
     sub = command("evaluate", "rank a run's held-out triples", on_run=True)
     sub.add_argument("--graph", metavar="DATA", help="another graph of the same relations")
@@ -136,9 +141,14 @@ def _data_options(sub: Parser) -> None:
     group.add_argument("--sheet", help="the sheet of a workbook that has several")
 
 
-def _training_options(sub: Parser, names: Sequence[str], is_update: bool = False) -> None:
-    sub.add_argument("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
-    sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
+def _training_options(sub: Parser, names: Sequence[str], verb: str = "train") -> None:
+    if verb == "compare":
+        sub.add_argument("--out", metavar="FOLDER", help="for the runs, which resume if they exist")
+    else:
+        sub.add_argument(
+            "--out", metavar="RUN", help="the run folder (default: a new one in runs/)"
+        )
+        sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
     sub.flag("--overwrite", "replace the run in --out")
     sub.add_argument(
         "--names", metavar="FILE", help="a table of id and label, for readable answers"
@@ -151,7 +161,7 @@ def _training_options(sub: Parser, names: Sequence[str], is_update: bool = False
         group = sub.add_argument_group(str(cls.__doc__).lower())
         for name, about in settings.items():
             group.add_argument(f"--{name.replace('_', '-')}", **_option(name, about))
-    if is_update:
+    if verb == "update":
         sub.epilog = "DATA may hold all facts, or only new ones. Other settings are the old run's."
         return
     sub.add_argument(
@@ -167,7 +177,8 @@ def _option(name: str, about: Setting) -> dict[str, Any]:
     text = about.help + (f": {', '.join(about.choices)}" if about.choices else "")
     if name == "model":
         text = (
-            f"{PATHS}, a head ({', '.join(HEADS)}), {' or '.join(ENCODERS)}-HEAD, {PATHS}+MODEL, "
+            f"{PATHS}, a head ({', '.join(HEADS)}), {PATHS}+MODEL, ENCODER-HEAD with "
+            f"{', '.join(ENCODERS)}, "
             f"or {OWN_MODEL} (default: {default_model(has_features=False)})"
         )
     if about.kind is bool:

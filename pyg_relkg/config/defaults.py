@@ -48,6 +48,7 @@ def embedding_defaults(
     encoder, head = EMBEDDING_MODELS.get(model, (None, model))
     values = DEFAULTS | section("embedding") | section(head)
     if encoder is not None:
+        values |= section("encoder") | section(f"encoder-{head}")
         values |= section(encoder) | section(model)
     values |= _for_size(values, given, sizes)
     if (preset := benchmark_preset(model, sizes)) is not None:
@@ -55,7 +56,7 @@ def embedding_defaults(
     values |= _for_choices(values, given, head)
     values |= given
 
-    width = own_width or values["hidden_channels"] * HEADS[head].width
+    width = own_width or HEADS[head].channels(values["hidden_channels"])
     if sizes.entities * width > HUGE_TABLE:
         values |= section("huge") | dict(given)
     if values["num_blocks"] and "num_blocks" not in given:

@@ -120,8 +120,9 @@ class EmbeddingRecipe(PredictorRecipe):
         width, relations = head.entity_channels, 2 * self.graph.num_relations
         cls = getattr(nn, self.encoder.cls)
         encoder = cls(width, width, settings.num_layers, relations, **options)
-        for conv in encoder.convs:
-            conv.get_parameter(self.encoder.relation_weights).data.mul_(settings.encoder_init_scale)
+        for name, weight in encoder.convs.named_parameters():
+            if name.rpartition(".")[2] in self.encoder.relation_weights:
+                weight.data.mul_(settings.encoder_init_scale)
         features = self.graph.features_by_start
         if (untrained := self.graph.untrained) is not None:
             # The encoder passes on what new entities have, so that must be nothing unheard of.
@@ -133,7 +134,7 @@ class EmbeddingRecipe(PredictorRecipe):
         return nn.LinkPredictor(head, encoder, features)
 
     def _head(self, settings: Settings) -> nn.ScoringHead:
-        graph, names = self.graph, ("hidden_channels", "learn_reverse", *self.head.options)
+        graph, names = self.graph, ("hidden_channels", *self.head.options)
         options = {name: settings[name] for name in names}
         head = getattr(nn, self.head.cls)(graph.num_nodes, graph.num_relations, **options)
 
@@ -149,7 +150,7 @@ class EmbeddingRecipe(PredictorRecipe):
         return head
 
     def summary(self, settings: Settings) -> str:
-        return self._summary(settings.hidden_channels * self.head.width, settings)
+        return self._summary(self.head.channels(settings.hidden_channels), settings)
 
     def preset_notes(self) -> Iterator[str]:
         if (preset := benchmark_preset(self.name, self.sizes)) is not None:

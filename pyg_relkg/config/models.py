@@ -11,14 +11,19 @@ CUSTOM = "custom"
 class Head:
     cls: str
     """Its class in ``pyg_relkg.nn``, by name, since the command's help must not import torch."""
-    options: tuple[str, ...] = ()
+    options: tuple[str, ...] = ("learn_reverse",)
     """The settings that are arguments of the class."""
     width: int = 1
     """The numbers that an entity has for each hidden channel."""
+    extra: int = 0
+    """The numbers that it has besides."""
     matrices: str | None = None
-    """The table that trains at ``matrix_lr``."""
+    """The module whose weight trains at ``matrix_lr``."""
     cannot_express: tuple[str, ...] = ()
     """Relation patterns. ``docs/heads.md`` has the arguments."""
+
+    def channels(self, hidden_channels: int) -> int:
+        return self.width * hidden_channels + self.extra
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -32,8 +37,8 @@ class Encoder:
     """The setting for each argument of the class."""
     optional: tuple[str, ...] = ()
     """The arguments that take ``None`` where their setting is 0."""
-    relation_weights: str = "weight"
-    """The parameter of each layer that ``encoder_init_scale`` scales."""
+    relation_weights: tuple[str, ...] = ("weight",)
+    """The parameters, where a layer has them, that ``encoder_init_scale`` scales."""
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -41,25 +46,26 @@ class Encoder:
 
 
 HEADS = {
-    "transe": Head("TransE", ("p_norm", "normalize"), cannot_express=("symmetry", "1-to-N")),
-    "transr": Head("TransR", ("p_norm", "relation_channels"), matrices="proj_emb"),
+    "transe": Head(
+        "TransE", ("learn_reverse", "p_norm", "normalize"), cannot_express=("symmetry", "1-to-N")
+    ),
+    "transr": Head("TransR", ("learn_reverse", "p_norm", "relation_channels"), matrices="proj_emb"),
     "distmult": Head("DistMult", cannot_express=("antisymmetry", "inversion", "composition")),
     "complex": Head("ComplEx", width=2, cannot_express=("composition",)),
-    "rotate": Head("RotatE", ("moduli",), width=2, cannot_express=("1-to-N",)),
+    "rotate": Head("RotatE", ("learn_reverse", "moduli"), width=2, cannot_express=("1-to-N",)),
     "rescal": Head("RESCAL", matrices="rel_emb"),
+    "tucker": Head("TuckER", ("relation_channels", "query_dropout"), matrices="core"),
+    "conve": Head("ConvE", ("num_filters", "query_dropout"), extra=1, matrices="lin"),
+    "pairre": Head("PairRE", ("learn_reverse", "p_norm", "normalize")),
 }
+_STACK = {"dropout": "encoder_dropout", "edge_dropout": "edge_dropout", "residual": "residual"}
+_SHAPES = {"num_bases": "num_bases", "num_blocks": "num_blocks"}
 ENCODERS = {
-    "rgcn": Encoder(
-        "RGCN",
-        {
-            "dropout": "encoder_dropout",
-            "edge_dropout": "edge_dropout",
-            "residual": "residual",
-            "num_bases": "num_bases",
-            "num_blocks": "num_blocks",
-        },
-        optional=("num_bases", "num_blocks"),
+    "rgcn": Encoder("RGCN", _STACK | _SHAPES, optional=tuple(_SHAPES)),
+    "rgat": Encoder(
+        "RGAT", _STACK | _SHAPES | {"heads": "attention_heads"}, tuple(_SHAPES), ("weight", "basis")
     ),
+    "compgcn": Encoder("CompGCN", _STACK | {"composition": "composition"}, (), ("weight", "root")),
 }
 
 EMBEDDING_MODELS: dict[str, tuple[str | None, str]] = {

@@ -67,17 +67,19 @@ class Embedding:
     hidden_channels: int = setting(128, "width; the rank for complex and rotate", 1, MAX_WIDTH)
     init_scale: float = setting(0.1, "deviation of the first entity vectors; 0 for the head's own")
     relation_init_scale: float = setting(0.0, "the same for relation vectors")
-    learn_reverse: bool = setting(True, "give reversed relations their own parameters")
 
 
 @dataclass(frozen=True)
 class HeadOptions:
     """Options of particular heads"""
 
+    learn_reverse: bool = setting(True, "give reversed relations their own parameters")
     p_norm: int = setting(2, "L1 or L2 distance", 1, 2)
     normalize: bool = setting(False, "scale entities to unit norm")
     moduli: bool = setting(False, "sum of moduli in place of the L2 norm")
     relation_channels: int = setting(0, "width of the relation space; 0 as entities", 0, MAX_WIDTH)
+    num_filters: int = setting(32, "filters of the convolution", 1, 1024)
+    query_dropout: float = setting(0.2, "dropout within the head", 0, 0.99)
     matrix_lr: float = setting(0.0, "learning rate of the matrices; 0 for the same as lr")
 
 
@@ -110,6 +112,10 @@ class EncoderOptions:
     num_layers: int = setting(1, "layers", 1, 100)
     num_bases: int = setting(0, "bases; 0 for none", 0, MAX_WIDTH)
     num_blocks: int = setting(0, "diagonal blocks; 0 for none")
+    attention_heads: int = setting(1, "attention heads, which share the width", 1, 1024)
+    composition: str = setting(
+        "mult", "how a node and a relation make a message", choices=("mult", "sub", "corr")
+    )
     residual: bool = setting(True, "add each layer's input to its output")
     encoder_dropout: float = setting(0.2, "dropout on each layer's input", 0, 0.99)
     edge_dropout: float = setting(0.0, "share of message edges dropped in a step", 0, 0.99)

@@ -29,6 +29,28 @@ def _euclidean(query: Tensor, candidates: Tensor) -> Tensor:
     return torch.cat(parts, 1).clamp_(min=torch.finfo(query.dtype).tiny).sqrt_()
 
 
+def projected_distance(
+    query: Tensor,
+    candidates: Tensor,
+    group: Tensor,
+    project: Callable[[Tensor, Tensor], Tensor],
+    weights: Tensor,
+    p: float,
+) -> Tensor:
+    """The ``p``-norm of ``query[b] - project(candidates, weights[group[b]])[c]``."""
+    if len(query) == 0:
+        return query.new_empty(0, len(candidates))
+
+    def distances(query: Tensor, candidates: Tensor, weight: Tensor) -> Tensor:
+        return pairwise_distance(query, project(candidates, weight), p)
+
+    # One group's projection of the candidates exists at a time.
+    order = group.argsort(stable=True)
+    queries = query.index_select(0, order).split(group.bincount().tolist())
+    parts = [recomputed(distances, q, candidates, w) for q, w in zip(queries, weights, strict=True)]
+    return torch.cat(parts).index_select(0, order.argsort())
+
+
 def sum_of_moduli(difference: Tensor) -> Tensor:
     """Of complex vectors stored as their real parts, then their imaginary parts."""
     real, imaginary = difference.chunk(2, dim=-1)

@@ -1,5 +1,7 @@
 """The index work of an R-GCN layer, done once for a set of edges."""
 
+from collections.abc import Callable
+from functools import cached_property
 from weakref import WeakValueDictionary
 
 import torch
@@ -9,7 +11,7 @@ from pyg_relkg.ops.basic import send
 from pyg_relkg.ops.buckets import into_buckets
 from pyg_relkg.ops.grouped import Groups
 from pyg_relkg.ops.pairs import Shape, edge_rows
-from pyg_relkg.ops.sparse import Pattern, spmm
+from pyg_relkg.ops.sparse import Pattern, sampled_dots, spmm
 
 
 class _Incidence:
@@ -58,6 +60,7 @@ class Plan:
         self._out = _Incidence(rows.target, row, ~rows.by_source, shapes[1], rows.entries[1])
         self._means: dict[torch.dtype, tuple[Tensor, Tensor]] = {}
         self._lookups: dict[int, Pattern] = {}
+        self._by_relation: dict[bool, Pattern] = {}
 
     def matches(self, src: Tensor, dst: Tensor, rel: Tensor, shape: Shape) -> bool:
         if shape != self.shape or self._inference != torch.is_inference_mode_enabled():
@@ -71,9 +74,35 @@ class Plan:
 
     def convolve(self, x: Tensor, weight: Tensor, edge_weight: Tensor | None, mean: bool) -> Tensor:
         """Sums ``edge_weight * x[src] @ weight[rel]`` into the targets; ``mean`` divides by c."""
+        return self.aggregate(x, lambda rows: self.groups.matmul(rows, weight), edge_weight, mean)
+
+    def aggregate(
+        self,
+        x: Tensor,
+        transform: Callable[[Tensor], Tensor],
+        edge_weight: Tensor | None,
+        mean: bool,
+    ) -> Tensor:
+        """As :meth:`convolve`, for any linear ``transform`` of each row by its relation."""
         values_in, values_out = self._values(edge_weight, mean, x.dtype)
         rows = spmm(self._in.pattern, values_in, x, transpose=True)
-        return spmm(self._out.pattern, values_out, self.groups.matmul(rows, weight))
+        return spmm(self._out.pattern, values_out, transform(rows))
+
+    @cached_property
+    def row_relations(self) -> Tensor:
+        sizes = torch.tensor(self.groups.sizes, dtype=torch.long)
+        rel = send(torch.repeat_interleave(sizes), self._order.device)
+        place = self.groups.place(torch.arange(len(rel), device=rel.device))
+        return rel.new_zeros(self.num_rows).index_copy_(0, place, rel)
+
+    def edge_dots(self, x: Tensor, weight: Tensor, of_targets: bool) -> Tensor:
+        """``x[node] @ weight[rel]`` for each edge in the caller's order, for a few columns."""
+        if of_targets not in self._by_relation:
+            node, rel = (self._edges[i].index_select(0, self._order) for i in (of_targets, 2))
+            self._by_relation[of_targets] = Pattern(rel, node, (len(weight), len(x)))
+        pattern = self._by_relation[of_targets]
+        dots = torch.stack([sampled_dots(pattern, column, x) for column in weight.unbind(2)], 1)
+        return torch.empty_like(dots).index_copy(0, self._order.long(), dots)
 
     def look_up(
         self, weight: Tensor, comp: Tensor | None, edge_weight: Tensor | None, mean: bool

@@ -34,6 +34,11 @@ def spmm(pattern: Pattern, values: Tensor | None, x: Tensor, transpose: bool = F
     return _Product.apply(pattern, values, x, transpose)
 
 
+def sampled_dots(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
+    """``left @ right.T`` at the entries of ``pattern``."""
+    return _EntryDots.apply(pattern, left, right)
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(

@@ -9,7 +9,7 @@ from torch import Tensor
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty, shared_softmax_loss
 from pyg_relkg.neighbors import MessageGraph, Subgraph
-from pyg_relkg.nn import LinkPredictor
+from pyg_relkg.nn import LinkPredictor, ScoringHead
 from pyg_relkg.ops.blocks import padded
 from pyg_relkg.ops.gather import gather_rows
 from pyg_relkg.sampling import Slices
@@ -57,17 +57,17 @@ class LinkObjective:
         return draw if device.type == "cpu" else sent(draw, device)
 
     def loss(self, draw: LinkDraw) -> Tensor:
-        head, terms, queries = self.head, self.terms, draw.queries
+        head, terms, queries = self.model.scoring_head(), self.terms, draw.queries
         anchors, candidates, heads, tails, penalty = self._gather(draw)
         query = head.query(anchors, queries.rel)  # [queries, d]
 
         if queries.slices is not None:
-            mean = self._softmax_mean(queries, queries.slices, anchors, query, candidates)
+            mean = self._softmax_mean(head, queries, queries.slices, anchors, query, candidates)
         else:
-            mean = self._pairwise_mean(queries, query, candidates)
+            mean = self._pairwise_mean(head, queries, query, candidates)
         loss = mean * (len(queries.answers) / draw.batch_size)
         if terms.penalty_weight > 0:
-            penalty = penalty + self._relation_penalty(draw, query)
+            penalty = penalty + self._relation_penalty(head, draw, query)
             loss = loss + terms.penalty_weight / draw.batch_size * penalty
         if len(draw.relation_triples) > 0:
             scores = head.score_relations(heads, tails)
@@ -96,17 +96,23 @@ class LinkObjective:
         return self.head.entities(draw.lookup.ids, z)
 
     def _softmax_mean(
-        self, queries: Queries, slices: Slices, anchors: Tensor, query: Tensor, candidates: Tensor
+        self,
+        head: ScoringHead,
+        queries: Queries,
+        slices: Slices,
+        anchors: Tensor,
+        query: Tensor,
+        candidates: Tensor,
     ) -> Tensor:
         joined, blocks, of_query = slices
         own_negative = None
         if self.terms.rival_anchor:  # An anchor is close to its own query, yet seldom drawn.
-            score = self.head.compare(query, anchors.unsqueeze(1), queries.rel).squeeze(1)
+            score = head.compare(query, anchors.unsqueeze(1), queries.rel).squeeze(1)
             if queries.anchor_allowed is not None:
                 score = score.where(queries.anchor_allowed, -torch.inf)
             own_negative = joined.anchor_column, score
         return shared_softmax_loss(
-            self.head.compare_blocks(query, candidates, queries.rel, blocks),
+            head.compare_blocks(query, candidates, queries.rel, blocks),
             None,
             (joined.row, joined.column),
             padded(joined.log_weight, blocks.columns, -torch.inf).index_select(0, of_query),
@@ -114,17 +120,19 @@ class LinkObjective:
             own_negative=own_negative,
         )
 
-    def _pairwise_mean(self, queries: Queries, query: Tensor, candidates: Tensor) -> Tensor:
+    def _pairwise_mean(
+        self, head: ScoringHead, queries: Queries, query: Tensor, candidates: Tensor
+    ) -> Tensor:
         terms, mask = self.terms, queries.allowed
-        scores = self.head.compare(query, candidates.unflatten(0, (len(query), -1)), queries.rel)
+        scores = head.compare(query, candidates.unflatten(0, (len(query), -1)), queries.rel)
         pos, neg = scores[:, 0], scores[:, 1:]
         if terms.loss == "margin":
             return margin_loss(pos, neg, terms.margin, mask)
-        lift = 0.0 if self.head.p_norm is None else terms.margin  # Minus a distance is below 0.
+        lift = 0.0 if head.p_norm is None else terms.margin  # Minus a distance is below 0.
         return bce_loss(pos + lift, neg + lift, terms.adversarial, mask, terms.negative_weight)
 
-    def _relation_penalty(self, draw: LinkDraw, query: Tensor) -> Tensor:
+    def _relation_penalty(self, head: ScoringHead, draw: LinkDraw, query: Tensor) -> Tensor:
         """The sum over the triples, from their distinct relations, or for DURA their queries."""
         if self.terms.penalty == "dura":
             return (power_penalty(query, 2) * draw.queries.num_answers).sum()
-        return (self.head.relation_penalty(draw.relations, self._power) * draw.relation_uses).sum()
+        return (head.relation_penalty(draw.relations, self._power) * draw.relation_uses).sum()

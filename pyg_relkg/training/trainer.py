@@ -140,6 +140,7 @@ class Trainer:
             bar.update()
             if self._time_used >= 1:
                 break
+        self._share_buffers()
         sums = [weight.detach().sum() for weight in self.model.parameters()]
         if not torch.stack([*sums, *losses]).isfinite().all():
             raise divergence(self.model, f"in epoch {epoch}")
@@ -237,6 +238,12 @@ class Trainer:
                 self.world.broadcast_tensors, (own.weights, own.optimizer, own.average, own.best)
             )
             self.restore(State(self.world.broadcast(lambda: own.history), *parts))
+
+    def _share_buffers(self) -> None:
+        """Each rank's batch normalisation has seen other queries. All go on with the first's."""
+        buffers = dict(self.model.named_buffers())
+        for weights in (self.model.state_dict(), self.average) if self.world.size > 1 else ():
+            self.world.broadcast_tensors({n: w for n, w in weights.items() if n in buffers})
 
     def state(self) -> State:
         moments = {

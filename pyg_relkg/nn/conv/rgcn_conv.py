@@ -1,4 +1,4 @@
-from typing import Any, Optional
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,21 +10,20 @@ from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import OptTensor  # PyG's inspector cannot read `Tensor | None`.
 from torch_geometric.utils import scatter
 
-from pyg_relkg._utils.pyg_internals import MessagePassingMixin
 from pyg_relkg.nn.conv import subclassing
 from pyg_relkg.nn.conv.edges import checked_edges
+from pyg_relkg.nn.conv.planned import OptInt, PlannedMixin
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.ops.dense import DensePlan, suits_dense
 from pyg_relkg.ops.grouped import grouped_matmul, matmul
 from pyg_relkg.ops.pairs import Shape, check_edges
-from pyg_relkg.ops.plan import Plan, plan_for, table_pattern, table_rows
+from pyg_relkg.ops.plan import table_pattern, table_rows
 
 AGGREGATIONS = ("mean", "add", "sum", "max", "min")
-OptInt = Optional[int]  # noqa: UP045
 NO_TORCHSCRIPT = "RGCNConv cannot be scripted or traced; use it as it is, or with torch.compile"
 
 
-class RGCNConv(MessagePassingMixin, MessagePassing):
+class RGCNConv(PlannedMixin, MessagePassing):
     r"""The relational graph convolution of `"Modeling Relational Data with Graph Convolutional
     Networks" <https://arxiv.org/abs/1703.06103>`_, with the interface and parameters of PyG's.
 
@@ -52,8 +51,6 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
         torch.Size([10, 32])
     """
 
-    SUPPORTS_FUSED_EDGE_INDEX = True
-
     def __init__(
         self,
         in_channels: int | tuple[int, int],
@@ -79,7 +76,6 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
         self.in_channels, self.out_channels = in_channels, out_channels
         self.num_relations, self.num_bases, self.num_blocks = num_relations, num_bases, num_blocks
         self.is_sorted = is_sorted
-        self._plan: Plan | None = None
         subclassing.check_signatures(self)
 
         source, target = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
@@ -159,7 +155,8 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
             inputs = (x_src, x_dst), (src, dst), edge_type, edge_weight
             out = subclassing.relation_loop(self, matrices, *inputs).to(dtype)
         else:
-            run = self._per_edge if self._needs_messages(reduce) else self._fused
+            per_edge = reduce in ("max", "min") or self.needs_messages(RGCNConv)
+            run = self._per_edge if per_edge else self._fused
             out = run(x_src, x_dst, src, dst, edge_type, edge_weight, reduce).to(dtype)
 
         if self.root is None:
@@ -189,17 +186,10 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
             src = x_src.index_select(0, src.long())
         num_sources = self.in_channels_l if featureless else x_src.size(0)
         shape = Shape(num_sources, x_dst.size(0), self.num_relations, featureless)
-        plan: Plan | DensePlan
-        if suits_dense(shape, src.numel(), self.in_channels_l):
-            plan = DensePlan(src, dst, edge_type, shape)
-        else:
-            self._plan = plan = plan_for(src, dst, edge_type, shape, self._plan)
-        # Sorted edges make `propagate` take its fused path. Only a hook would look at them.
-        edges = torch.stack([src, dst] if self.has_fused_hooks() else [src[:0], dst[:0]]).long()
-        edges = EdgeIndex(edges[:, edges[1].argsort()], sparse_size=shape[:2], sort_order="col")
-        return self.propagate(
-            edges, x=x_src, plan=plan, planned=edges, edge_weight=edge_weight, reduce=reduce
-        )
+        is_small = suits_dense(shape, src.numel(), self.in_channels_l)
+        plan = DensePlan(src, dst, edge_type, shape) if is_small else None
+        inputs = {"x": x_src, "edge_weight": edge_weight, "reduce": reduce}
+        return self.propagate_fused(src, dst, edge_type, shape, plan, **inputs)
 
     def message_and_aggregate(
         self,
@@ -218,16 +208,6 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
         return plan.convolve(x, self._matrices(x.dtype), edge_weight, reduce == "mean")
 
     # The per-edge path #######################################################################
-
-    def _needs_messages(self, reduce: str) -> bool:
-        """Whether anything needs the messages one by one, in the caller's order."""
-        return bool(
-            reduce in ("max", "min")
-            or self.explain
-            or not self.fuse
-            or self.has_message_hooks()
-            or subclassing.overrides(self, RGCNConv, "message")
-        )
 
     def _per_edge(
         self,
@@ -359,9 +339,6 @@ class RGCNConv(MessagePassingMixin, MessagePassing):
 
     def __prepare_scriptable__(self) -> None:
         raise NotImplementedError(NO_TORCHSCRIPT)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_plan": None}
 
     def __repr__(self) -> str:
         return (

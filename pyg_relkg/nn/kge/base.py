@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Callable
 from functools import partial
 
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from pyg_relkg._utils.torch_internals import has_forward_hooks
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
+from pyg_relkg.nn.kge.normalization import running_statistics
 from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.distance import pairwise_distance
 from pyg_relkg.ops.powers import negative_root
@@ -39,6 +41,7 @@ class ScoringHead(KGEModel):
     margin: float = 1.0
     is_complex = False
     """Whether an entity is ``hidden_channels`` real parts followed by as many imaginary ones."""
+    relation_shift: Tensor | None = None
 
     def __init__(
         self,
@@ -182,10 +185,18 @@ class ScoringHead(KGEModel):
         """Returns the vectors of relations ``[batch]``, reversed ones included."""
         row = self.relation_row(rel_type)
         vectors, reverse = self.embed_relation(row), row != rel_type
+        if self.relation_shift is not None:
+            vectors = vectors + self.relation_shift[row]
         must_look = row.is_cpu or type(self).invert is ScoringHead.invert  # A GPU would wait.
         if self.learn_reverse or (must_look and not reverse.any()):
             return vectors
         return torch.where(reverse.unsqueeze(1), self.invert(vectors), vectors)
+
+    def with_relations(self, shift: Tensor) -> "ScoringHead":
+        """Returns a view of the head whose relation vectors have an encoder's added to them."""
+        view = copy.copy(self)
+        view.relation_shift = shift
+        return view
 
     def per_relation(self, function: Callable[[Tensor], Tensor], rel_type: Tensor) -> Tensor:
         """Returns ``function(rel_type)``. A large batch computes each relation's row only once."""
@@ -263,7 +274,8 @@ class ScoringHead(KGEModel):
         """Returns ``[batch, num_relations]`` scores of head and tail vectors, without offset."""
         count = self.num_relations
         rel = torch.arange(count, device=x.device).repeat_interleave(x.size(0))
-        query = self.query(x.repeat(count, 1), rel)
+        with running_statistics(self):  # Nearly all of these queries are made up.
+            query = self.query(x.repeat(count, 1), rel)
         return self.compare(query, y.repeat(count, 1).unsqueeze(1), rel).view(count, -1).T
 
     def relation_penalty(self, rel_type: Tensor, p: int) -> Tensor:

@@ -37,7 +37,8 @@ class RESCAL(ScoringHead):
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         table = self.rel_emb
-        if self.learn_reverse and x.is_cpu and len(x) > len(table.weight) and not table.sparse:
+        is_whole = self.learn_reverse and self.relation_shift is None and not table.sparse
+        if is_whole and x.is_cpu and len(x) > len(table.weight):
             return grouped_matmul(x, self._matrices(table.weight).to(x.dtype), rel_type)  # No copy.
 
         def matrices(rel: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from pyg_relkg.losses import power_penalty
 from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.ops.basic import send
 from pyg_relkg.ops.blocks import Blocks, block_products
-from pyg_relkg.ops.distance import pairwise_distance, recomputed
+from pyg_relkg.ops.distance import projected_distance
 from pyg_relkg.ops.grouped import looked_up_matmul, sorted_matmul
 from pyg_relkg.ops.powers import negative_root
 from pyg_relkg.ops.projection import projected_lengths
@@ -73,21 +73,9 @@ class TransR(ScoringHead):
             rel = rel_type.repeat_interleave(candidates.size(1))
             projected = self._project(candidates.flatten(0, 1), rel)
             return super().compare(query, projected.unflatten(0, candidates.shape[:2]), rel_type)
-        if query.size(0) == 0:
-            return query.new_empty(0, candidates.size(0))
-
-        def distances(query: Tensor, candidates: Tensor, matrix: Tensor) -> Tensor:
-            return pairwise_distance(query, candidates @ matrix, self.p_norm)
-
-        # One relation's projection of the candidates exists at a time.
         used, group = (rel_type % self.num_relations).unique(return_inverse=True)
-        order = group.argsort(stable=True)
-        queries = query.index_select(0, order).split(group.bincount().tolist())
-        parts = [
-            recomputed(distances, rows, candidates, matrix)
-            for rows, matrix in zip(queries, self._matrices(used), strict=True)
-        ]
-        return -torch.cat(parts).index_select(0, order.argsort())
+        matrices = self._matrices(used)
+        return -projected_distance(query, candidates, group, torch.mm, matrices, self.p_norm)
 
     @property
     def compares_by_product(self) -> bool:

@@ -8,6 +8,7 @@ from pyg_relkg.neighbors import MessageGraph, Subgraph
 from pyg_relkg.nn.kge import ScoringHead
 from pyg_relkg.nn.models.base import Binding, LinkModel, Scores
 from pyg_relkg.nn.models.features import NodeFeatures
+from pyg_relkg.nn.models.stack import RelationalGNN
 
 
 class LinkPredictor(LinkModel):
@@ -16,7 +17,8 @@ class LinkPredictor(LinkModel):
     Args:
         head: Scores triples. Its entity table is the encoder's input.
         encoder: Called as ``encoder(x, edge_index, edge_type)`` on the message edges and their
-            reverses, so with twice the head's relations. It keeps the width of ``x``.
+            reverses, so with twice the head's relations. It keeps the width of ``x``. If it
+            makes relation vectors, as :class:`CompGCN` does, their projections add to the head's.
         features: Node features for the encoder, by the id of the first entity that each matrix
             describes. They are standardised, projected and added to the table.
 
@@ -40,6 +42,20 @@ class LinkPredictor(LinkModel):
         self.features = torch.nn.ModuleList(
             NodeFeatures(x, start, head.entity_channels) for start, x in (features or {}).items()
         )
+        self.relation_lin = None
+        if (given := self._encoder_relations()) is not None:
+            width = sum(table.embedding_dim for table in head.relation_tables())
+            self.relation_lin = torch.nn.Linear(given.size(1), width, bias=False)
+            torch.nn.init.zeros_(self.relation_lin.weight)  # The head starts as it would alone.
+
+    def _encoder_relations(self) -> Tensor | None:
+        return self.encoder.relations() if isinstance(self.encoder, RelationalGNN) else None
+
+    def scoring_head(self) -> ScoringHead:
+        """Returns the head, with the encoder's relation vectors if that makes any."""
+        if self.relation_lin is None:
+            return self.head
+        return self.head.with_relations(self.relation_lin(self._encoder_relations()))
 
     @property
     def runs_by_layer(self) -> bool:
@@ -48,7 +64,7 @@ class LinkPredictor(LinkModel):
 
     def bind(self, graph: MessageGraph) -> Binding:
         """Encodes ``graph`` once, and returns the head on those vectors."""
-        return _HeadBinding(self.head, self.encode(graph))
+        return _HeadBinding(self.scoring_head(), self.encode(graph))
 
     def bound_weights(self) -> list[Tensor]:
         """Returns none if the head reads its tables anew for each query."""

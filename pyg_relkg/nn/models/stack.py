@@ -66,6 +66,14 @@ class RelationalGNN(torch.nn.Module):
         """Returns one new layer."""
         raise NotImplementedError
 
+    def convolve(self, depth: int, x: Any, *edges: Tensor | None) -> Tensor:
+        """Returns the output of one layer, for ``edge_index``, ``edge_type`` and any weights."""
+        return self.convs[depth](x, *edges)
+
+    def relations(self) -> Tensor | None:
+        """Returns a vector for each relation, if the layers make any."""
+        return None
+
     def reset_parameters(self) -> None:
         """Draws all weights anew."""
         for module in self.modules():
@@ -149,7 +157,7 @@ class RelationalGNN(torch.nn.Module):
         if x is not None and x.is_floating_point():
             own = x if targets is None else x[targets]
             x = dropout(x, self.dropout, self.training)
-        out = self.convs[depth](x if x is None or targets is None else (x, x[targets]), *edges)
+        out = self.convolve(depth, x if x is None or targets is None else (x, x[targets]), *edges)
         if addend is not None:
             out = out + addend
         if depth < len(self.convs) - 1:

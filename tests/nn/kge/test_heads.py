@@ -3,7 +3,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
-from pyg_relkg.nn import RESCAL, ComplEx, DistMult, RotatE, TransE, TransR
+from pyg_relkg.nn import RESCAL, ComplEx, DistMult, PairRE, RotatE, TransE, TransR
 from pyg_relkg.ops import distance
 from tests.nn.conv.test_rgcn_conv import Watch
 
@@ -16,6 +16,8 @@ HEADS = {
     "distmult": (DistMult, {}),
     "complex": (ComplEx, {}),
     "rescal": (RESCAL, {}),
+    "pairre-l1": (PairRE, {}),
+    "pairre-l2": (PairRE, {"p_norm": 2, "normalize": False}),
     "rotate": (RotatE, {}),
     "rotate-moduli": (RotatE, {"moduli": True, "margin": 3.0}),
 }
@@ -41,6 +43,9 @@ def naive(model, h, r, t):
         case TransR():
             matrix = model.proj_emb.weight[r % R].view(D, -1).T
             return -(matrix @ x + rel - matrix @ y).norm(model.p_norm)
+        case PairRE():
+            x, y = (x / x.norm(), y / y.norm()) if model.normalize else (x, y)
+            return -(x * rel[:D] - y * rel[D:]).norm(model.p_norm)
         case DistMult():
             return (x * rel * y).sum()
         case ComplEx():

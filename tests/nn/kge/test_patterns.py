@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_relkg.config import models
-from pyg_relkg.nn import RESCAL, ComplEx, DistMult, RotatE, TransE, TransR
+from pyg_relkg.nn import RESCAL, ComplEx, ConvE, DistMult, PairRE, RotatE, TransE, TransR, TuckER
 
 CLASSES = {c.__name__.lower(): c for c in (TransE, TransR, DistMult, ComplEx, RotatE, RESCAL)}
 # The true (head, tail) pairs of each relation, among three entities. All others are false, but
@@ -109,3 +109,23 @@ def test_two_tails_of_one_head_must_be_as_close_as_their_errors(name):
     model = make(name, 20, 1, 4)
     error = model.offset - everything(model, 0)[0]
     assert (error[:, None] + error >= torch.cdist(model.embed(), model.embed()) - 1e-6).all()
+
+
+@pytest.mark.parametrize("cls", [TuckER, ConvE, PairRE])
+@pytest.mark.parametrize("pattern", FACTS)
+def test_training_finds_weights_for_every_pattern(cls, pattern):
+    facts = FACTS[pattern]
+    model, (h, t) = cls(3, len(facts), 12).eval(), (1 - torch.eye(3)).nonzero().T
+    is_true = torch.tensor(
+        [[p in pairs for p in zip(h.tolist(), t.tolist(), strict=True)] for pairs in facts]
+    )
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(300):
+        scores = model(h, torch.arange(len(facts)).unsqueeze(1), t)
+        gaps = scores[is_true].unsqueeze(1) - scores[~is_true]
+        if gaps.min() > 0.1:
+            break
+        optimizer.zero_grad()
+        (-gaps).exp().sum().backward()
+        optimizer.step()
+    assert gaps.min() > 0.1

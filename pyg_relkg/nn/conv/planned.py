@@ -1,0 +1,66 @@
+"""What the layers that sum their messages by a plan have in common."""
+
+from typing import Any, Optional
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+
+from pyg_relkg._utils.pyg_internals import MessagePassingMixin
+from pyg_relkg.nn.conv.subclassing import overrides
+from pyg_relkg.ops.pairs import Shape
+from pyg_relkg.ops.plan import Plan, plan_for
+
+OptInt = Optional[int]  # noqa: UP045
+
+
+class PlannedMixin(MessagePassingMixin):
+    """Keeps the plan of the latest edges, and hands it to ``message_and_aggregate``."""
+
+    SUPPORTS_FUSED_EDGE_INDEX = True
+    _plan: Plan | None = None
+
+    def needs_messages(self, base: type) -> bool:
+        """Whether anything needs the messages one by one, in the caller's order."""
+        is_changed = any(overrides(self, base, method) for method in ("message", "aggregate"))
+        return bool(self.explain or not self.fuse or self.has_message_hooks() or is_changed)
+
+    def propagate_fused(
+        self,
+        src: Tensor,
+        dst: Tensor,
+        rel: Tensor,
+        shape: Shape,
+        /,
+        plan: Any = None,
+        **inputs: Any,
+    ) -> Tensor:
+        """Calls ``propagate`` so that it goes to ``message_and_aggregate``, with the ``plan``."""
+        if plan is None:
+            self._plan = plan = plan_for(src, dst, rel, shape, self._plan)
+        # Sorted edges make `propagate` take its fused path. Only a hook would look at them.
+        edges = torch.stack([src, dst] if self.has_fused_hooks() else [src[:0], dst[:0]]).long()
+        edges = EdgeIndex(edges[:, edges[1].argsort()], sparse_size=shape[:2], sort_order="col")
+        return self.propagate(edges, plan=plan, planned=edges, **inputs)
+
+    @staticmethod
+    def feature_pair(x: Any, width: int) -> tuple[Tensor, Tensor]:
+        """Returns two checked matrices of features, in autocast's dtype if that is on."""
+        pair = tuple(x) if isinstance(x, tuple | list) else (x, x)
+        for each in pair:
+            if (
+                not isinstance(each, Tensor)
+                or not each.is_floating_point()
+                or each.shape[1:] != (width,)
+            ):
+                found = f"{each.dtype} {list(each.shape)}" if isinstance(each, Tensor) else each
+                raise ValueError(
+                    f"Expected 'x' to be float features [nodes, {width}] (got {found})"
+                )
+        place, dtype = pair[0].device.type, pair[0].dtype
+        if torch.is_autocast_enabled(place) and dtype != torch.float64:
+            dtype = torch.get_autocast_dtype(place)
+        return pair[0].to(dtype), pair[1].to(dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_plan": None}

@@ -283,6 +283,16 @@ def layers():
     )
 
 
+def other_layers():
+    rows = []
+    for case, row in saved("other_layers").items():
+        ours, peer = row["ours"], row.get("peer")
+        ratios = (f"{peer[key] / ours[key]:.1f}x" if peer else "" for key in ("seconds", "gb"))
+        cost = f"{1e3 * ours['seconds']:.0f}", f"{ours['gb']:.2f}"
+        rows.append([case, f"{ours['edges']:,}", *cost, *ratios])
+    return table("Layer;Edges;ms;GB;The peer's time;The peer's memory", rows)
+
+
 def scaling():
     rows = [
         [case, *(f"{r['2000000'][key] / r['200000'][key]:.1f}x" for key in ("seconds", "gb"))]

@@ -1,6 +1,7 @@
 """The recipe of the R-GCN paper's entity classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,11 +16,32 @@ from pyg_relkg.config.settings import TASK_SETTINGS
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.examples import Examples
 from pyg_relkg.neighbors import NeighborSampler
+from pyg_relkg.nn.models.classifier_ensemble import ClassifierEnsemble, members
 from pyg_relkg.nn.models.entity_classifier import EntityClassifier
 from pyg_relkg.optim import MOMENTS, RowOptimizer
+from pyg_relkg.training.cross_validation import (
+    FOLDS,
+    MAX_EPOCHS,
+    best_choice,
+    deal_folds,
+    held_out_probabilities,
+)
 from pyg_relkg.training.label_objective import LabelObjective
 from pyg_relkg.training.settings import Schedule
 from pyg_relkg.training.trainer import Stage
+
+SKIP_CHOICE = {
+    "num_bases",
+    "with_full",
+    "epochs",
+    "minutes",
+    "batch_size",
+    "num_neighbors",
+    "embedding_channels",
+}
+"""If one of these is given, there is no cross-validation."""
+MIN_LABELS, MAX_FLOATS = 40, 1 << 28
+Classifier = EntityClassifier | ClassifierEnsemble
 
 
 class ClassifierRecipe(Recipe):
@@ -32,6 +54,7 @@ class ClassifierRecipe(Recipe):
         self.train_ids = torch.tensor([entity for entity, _ in examples["train"]])
         self._samplers: dict[torch.device, NeighborSampler] = {}
         self._reached: dict[int, Tensor] = {}
+        self._is_cross_validated = False
 
     def sampler(self, device: torch.device) -> NeighborSampler:
         """Returns the graph's sampler, which is built once for each device."""
@@ -47,7 +70,42 @@ class ClassifierRecipe(Recipe):
 
     def choose(self, given: Mapping[str, Any]) -> Settings:
         bases_shrink_it = 2 * self.graph.num_relations > section("classify")["num_bases"]
-        return self.settings(given if bases_shrink_it else {"num_bases": 0, **given})
+        settings = self.settings(given if bases_shrink_it else {"num_bases": 0, **given})
+        options = [settings, self.settings({**settings, "num_bases": 0})]
+        if given.keys() & SKIP_CHOICE or not self._can_cross_validate(options):
+            return settings
+        return self._cross_validated(options[: 1 + bases_shrink_it])
+
+    def _can_cross_validate(self, options: list[Settings]) -> bool:
+        labels = len(self.train_ids)
+        is_enough = labels >= max(MIN_LABELS, FOLDS * len(self.classes))
+        is_small = max(self.graph.num_nodes, MAX_EPOCHS * labels) * len(self.classes) < MAX_FLOATS
+        return is_enough and is_small and all(self.need(o).floats < MAX_FLOATS for o in options)
+
+    def _cross_validated(self, options: list[Settings]) -> Settings:
+        """``options`` are the settings with bases and with full weights, or only the latter."""
+        settings, cpu, y = options[0], torch.device("cpu"), self._labels()
+
+        def start(option: Settings) -> tuple[EntityClassifier, torch.optim.Optimizer]:
+            model = self._member(option, self._trained(option), option.num_bases)
+            return model, self._optimizer(model, option)
+
+        with seeded(settings.seed, 0, cpu), torch.enable_grad():
+            shared = self.sampler(cpu)(self.train_ids, [-1] * settings.num_layers), y, deal_folds(y)
+            found = [held_out_probabilities(partial(start, o), *shared) for o in options]
+        kept, epochs = best_choice([found[0], found[-1]], y)
+        has_both = len(kept) == len(options) == 2
+        chosen = options[min(kept[0], len(options) - 1)]
+        self._is_cross_validated = True
+        return self.settings({**chosen, "epochs": epochs, "with_full": has_both})
+
+    def _labels(self) -> Tensor:
+        index = {label: i for i, label in enumerate(self.classes)}
+        return torch.tensor([index[label] for _, label in self.examples["train"]])
+
+    def notes(self) -> Iterator[str]:
+        if self._is_cross_validated:
+            yield "Cross-validation on the training labels chose the weights and the epochs"
 
     def sampled(self, given: Mapping[str, Any]) -> Settings | None:
         if given.get("num_neighbors") == 0:
@@ -74,7 +132,7 @@ class ClassifierRecipe(Recipe):
         options = "--num-neighbors, --batch-size, --num-bases or --hidden-channels"
         return weights_need(sketch, len(MOMENTS["adam"]), working, sizes, options)
 
-    def build(self, settings: Settings) -> EntityClassifier:
+    def build(self, settings: Settings) -> Classifier:
         return self._model(settings, self._trained(settings))
 
     def _trained(self, settings: Settings) -> Tensor:
@@ -87,7 +145,13 @@ class ClassifierRecipe(Recipe):
             ).nodes
         return self._reached[hops]
 
-    def _model(self, settings: Settings, trained: Tensor) -> EntityClassifier:
+    def _model(self, settings: Settings, trained: Tensor) -> Classifier:
+        first = self._member(settings, trained, settings.num_bases)
+        if not settings.with_full:
+            return first
+        return ClassifierEnsemble([first, self._member(settings, trained, 0)])
+
+    def _member(self, settings: Settings, trained: Tensor, num_bases: int) -> EntityClassifier:
         return EntityClassifier(
             trained,
             self.graph.num_nodes,
@@ -95,30 +159,33 @@ class ClassifierRecipe(Recipe):
             settings.hidden_channels,
             settings.num_layers,
             len(self.classes),
-            settings.num_bases or None,
+            num_bases or None,
             self.graph.features_by_start,
             settings.embedding_channels,
         )
 
-    def stage(self, model: EntityClassifier, settings: Settings, world: World) -> Stage:
+    def stage(self, model: Classifier, settings: Settings, world: World) -> Stage:
         device = next(model.parameters()).device
-        index = {label: i for i, label in enumerate(self.classes)}
-        y = torch.tensor([index[label] for _, label in self.examples["train"]], device=device)
+        y = self._labels().to(device)
         batches = settings.batch_size, settings.num_neighbors
         objective = LabelObjective(
-            model, self.sampler(device), self.train_ids.to(device), y, *batches, world
+            members(model), self.sampler(device), self.train_ids.to(device), y, *batches, world
         )
-
-        first = list(model.convs[0].parameters())
-        rest = [weight for weight in model.parameters() if weight not in set(first)]
-        groups = [{"params": first, "weight_decay": settings.weight_decay}, {"params": rest}]
         schedule = Schedule(
             settings.epochs, settings.minutes, validate_every=1, patience=0, average=0
         )
-        return Stage(model, objective, RowOptimizer(groups, "adam", settings.lr), schedule)
+        return Stage(model, objective, self._optimizer(model, settings), schedule)
+
+    def _optimizer(self, model: Classifier, settings: Settings) -> RowOptimizer:
+        first = [weight for member in members(model) for weight in member.convs[0].parameters()]
+        rest = [weight for weight in model.parameters() if weight not in set(first)]
+        groups = [{"params": first, "weight_decay": settings.weight_decay}, {"params": rest}]
+        return RowOptimizer(groups, "adam", settings.lr)
 
     def summary(self, settings: Settings) -> str:
+        weights = f"{settings.num_bases} bases" if settings.num_bases else "full weights"
+        weights += " averaged with full weights" if settings.with_full else ""
         return (
             f"{len(self.classes)} classes, {len(self.examples['train']):,} training and "
-            f"{len(self.examples['test']):,} test labels, {settings.epochs} epochs"
+            f"{len(self.examples['test']):,} test labels, {weights}, {settings.epochs} epochs"
         )

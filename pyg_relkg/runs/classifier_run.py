@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.files import write_table
-from pyg_relkg.config.classifier import ClassifierRecipe
+from pyg_relkg.config.classifier import Classifier, ClassifierRecipe
 from pyg_relkg.data.examples import Examples
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.evaluation.classes import class_metrics
-from pyg_relkg.nn.models.entity_classifier import EntityClassifier
 from pyg_relkg.runs import report
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.storage import PREDICTIONS, REPORT, graph_files
@@ -26,7 +25,7 @@ class ClassifierRun(Run):
 
     task, monitor = "classify", "accuracy"
     recipe: ClassifierRecipe
-    model: EntityClassifier
+    model: Classifier
 
     @property
     def classes(self) -> list[str]:

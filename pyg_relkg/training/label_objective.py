@@ -22,14 +22,14 @@ class LabelDraw(NamedTuple):
 
 
 class LabelObjective:
-    """The cross-entropy of the labels ``y`` of the entities ``ids``.
+    """The cross-entropy of the labels ``y`` of the entities ``ids``, summed over ``models``.
 
     ``batch_size`` and ``num_neighbors`` are the settings of the same names.
     """
 
     def __init__(
         self,
-        model: EntityClassifier,
+        models: Sequence[EntityClassifier],
         sampler: NeighborSampler,
         ids: Tensor,
         y: Tensor,
@@ -37,9 +37,9 @@ class LabelObjective:
         num_neighbors: int = 0,
         world: World = ALONE,
     ) -> None:
-        self.model, self.sampler, self.ids, self.y, self.world = model, sampler, ids, y, world
+        self.models, self.sampler, self.ids, self.y, self.world = models, sampler, ids, y, world
         self.batch_size = batch_size or len(ids)
-        self.hops = [num_neighbors or -1] * len(model.convs)
+        self.hops = [num_neighbors or -1] * len(models[0].convs)
         self._fixed: Subgraph | None = None
         if len(self) == 1 and num_neighbors <= 0:
             self._fixed = sampler(ids[world.share], self.hops)
@@ -59,5 +59,6 @@ class LabelObjective:
         return LabelDraw(subgraph, self.y[own], len(batch))
 
     def loss(self, draw: LabelDraw) -> Tensor:
-        logits = self.model.logits(draw.subgraph)
-        return F.cross_entropy(logits, draw.y, reduction="sum") / draw.batch_size
+        logits = torch.cat([model.logits(draw.subgraph) for model in self.models])
+        y = draw.y.repeat(len(self.models))
+        return F.cross_entropy(logits, y, reduction="sum") / draw.batch_size

@@ -10,9 +10,9 @@ from torch.testing import assert_close
 import pyg_relkg as relkg
 from pyg_relkg import sampling
 from pyg_relkg._utils.distributed import ALONE, World
-from pyg_relkg.config.models import EMBEDDING_MODELS
 from pyg_relkg.datasets import Family
 from pyg_relkg.runs.job import Job
+from tests.config.names import MODELS
 
 SMALL = Family(num_families=8)
 FACTS = [(f"p{i}", "in", f"team{i % 6}") for i in range(40)]
@@ -39,7 +39,8 @@ def gradients(run, world):
 def check_gradients(world, patch):
     patch.setattr(sampling, "SLICE_SIZE", 8)
     patch.setattr(Job, "execute", lambda _, run, *__: run)
-    cases = [(model, {"batch_size": 40}) for model in EMBEDDING_MODELS]
+    # Batch normalisation sees only its own rank's queries, so those gradients differ.
+    cases = [(m, {"batch_size": 40}) for m in MODELS if not m.endswith(("tucker", "conve"))]
     cases += [("paths", {"batch_size": size}) for size in (1, 9)]
     sampled = {"num_neighbors": -1, "num_layers": 2, "encoder_dropout": 0.0}
     for size in 1, 9:  # With sparse tables. The smaller batch leaves a rank without work.
@@ -84,6 +85,9 @@ def check_runs(world, folder):
     losses = [[record["loss"] for record in each.history] for each in (mixed, unshared)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3) and len(losses[0]) == 4
     assert len(set(world.gather(mixed.metrics["test"]["mrr"]))) == 1
+
+    normalised = relkg.train(SMALL, "conve", epochs=2, batch_size=200, **QUIET)
+    assert len(set(world.gather(float(normalised.model.head.query_norm.running_var.sum())))) == 1
 
     pruned = relkg.train(SMALL, "complex", callback=lambda _: world.rank == 0, **QUIET)
     assert pruned.history[-1]["stop"] == "callback"

@@ -18,6 +18,7 @@ from pyg_relkg._utils.distributed import World
 from tests.runs.test_folder import assert_same_run
 
 ENV = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+ENV["PYTHONPATH"] = str(Path(__file__).parents[2])
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 TRAIN = ["-m", "pyg_relkg", "train", "family", "--model=complex", "--epochs=14", "--json"]
 TRAIN += ["--hidden-channels=8", "--patience=0"]

@@ -4,10 +4,10 @@ from torch.testing import assert_close
 from torch_geometric.data import HeteroData
 
 import pyg_relkg as relkg
-from pyg_relkg.config.models import EMBEDDING_MODELS
 from pyg_relkg.datasets import Family
-from pyg_relkg.nn import RGCNConv
+from pyg_relkg.nn import RelationalGNN
 from pyg_relkg.transforms import RelationLinkSplit
+from tests.config.names import MODELS, WITH_ENCODER
 
 SMALL = Family(num_families=6)
 
@@ -25,7 +25,7 @@ def clubs():
     return tuple(splits)
 
 
-@pytest.mark.parametrize("model", [name for name, parts in EMBEDDING_MODELS.items() if parts[0]])
+@pytest.mark.parametrize("model", WITH_ENCODER)
 def test_an_encoder_learns_what_only_its_edges_tell(model, monkeypatch):
     def sport_mrr():
         rates = {"lr": 0.003, "encoder_lr": 0.03, "encoder_init_scale": 1.0}
@@ -35,12 +35,12 @@ def test_an_encoder_learns_what_only_its_edges_tell(model, monkeypatch):
         return relkg.train(clubs(), model, **options).evaluate_by("side")["mrr"]["tail"]
 
     assert sport_mrr() > 0.8  # Chance gives 0.29.
-    forward = RGCNConv.forward
-    monkeypatch.setattr(RGCNConv, "forward", lambda c, x, e, t, *_: forward(c, x, e[:, :0], t[:0]))
+    forward = RelationalGNN.forward
+    monkeypatch.setattr(RelationalGNN, "forward", lambda m, x, e, t: forward(m, x, e[:, :0], t[:0]))
     assert sport_mrr() < 0.5
 
 
-@pytest.mark.parametrize("model", EMBEDDING_MODELS)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns(model):
     run = relkg.train(SMALL, model, epochs=8, hidden_channels=16, batch_size=40)
     assert run.evaluate()["mrr"] > 0.3  # Chance gives 0.06.

@@ -69,8 +69,8 @@ def test_no_default_is_written_twice():
 
 def test_the_table_of_models_is_true():
     for name, head in HEADS.items():
-        run = relkg.train(SMALL, name, epochs=1, hidden_channels=4)
-        assert run.model.head.entity_channels == 4 * head.width and name in MODELS
+        run = relkg.train(SMALL, name, epochs=1, hidden_channels=8)
+        assert run.model.head.entity_channels == head.channels(8) and name in MODELS
 
 
 def test_train_changes_no_argument():

@@ -50,6 +50,8 @@ CASES = [(head, {}) for head in HEADS] + [
     ("complex", {"batch_size": 9, "learn_reverse": False}),  # With sparse gradients.
     ("transe", {"batch_size": 9, "loss": "margin"}),
     ("rgcn-distmult", {"edge_dropout": 0.3}),
+    ("rgat-distmult", {"attention_heads": 2}),
+    ("compgcn-distmult", {"composition": "corr"}),
     ("rgcn-complex", {"num_layers": 2, "num_bases": 2}),
     ("rgcn-distmult", {"num_layers": 2, "num_neighbors": 2}),
 ]
@@ -59,11 +61,12 @@ CASES = [(head, {}) for head in HEADS] + [
 def test_a_step_equals_the_cpus_and_seldom_reads(model, options, untrained):
     options = {"dropout": 0.0, "batch_size": 200, "init_scale": 0.3, **QUIET, **options}
     options |= {"encoder_dropout": 0.0} if "-" in model else {}
+    options |= {"query_dropout": 0.0} if model in ("tucker", "conve") else {}
     runs = [relkg.train(SMALL, model, device=device, **options) for device in ("cpu", "sim")]
     (expected, _), (loss, counts) = map(step, runs)
     assert_close(loss.cpu(), expected, atol=1e-4, rtol=1e-3)
     # A layer compares its edges with those of its plan, and the first may then make a new one.
-    assert counts["reads"] <= (
+    assert counts["reads"] - model.startswith("compgcn") <= (
         1 + runs[1].settings.num_layers if "-" in model else model == "transr"
     )
 

@@ -13,6 +13,7 @@ from pyg_relkg.evaluation.classes import class_metrics
 from pyg_relkg.neighbors import NeighborSampler
 from pyg_relkg.nn.models import entity_classifier
 from pyg_relkg.nn.models.entity_classifier import EntityClassifier
+from pyg_relkg.training.cross_validation import best_choice, deal_folds
 from tests.data.test_split import users_graph
 from tests.evaluation.test_ranking import random_triples
 
@@ -112,3 +113,28 @@ def test_a_split_column_among_the_labels():
     run = relkg.classify(FACTS, labels, epochs=1)
     assert len(run.examples["train"]) == 90
     assert [run.metrics[split]["examples"] for split in ("val", "test")] == [12, 18]
+
+
+def test_cross_validation_keeps_a_clear_winner_or_both_at_their_best_epoch():
+    y = torch.arange(100) % 2
+    sure = torch.tensor([0.6, 0.9, 0.7]).view(3, 1, 1)  # Of the right class, after each epoch.
+    good = torch.where(torch.nn.functional.one_hot(y).bool(), sure, 1 - sure)
+    bad, unlucky = good.clone(), good.clone()
+    bad[:, :30], unlucky[:, :1] = 1 - good[:, :30], 1 - good[:, :1]
+    assert best_choice([bad, good], y) == ([1], 2) and best_choice([good, bad], y) == ([0], 2)
+    assert best_choice([good, unlucky], y) == ([0, 1], 2)
+    assert all(deal_folds(y)[y == c].bincount().min() == 12 for c in (0, 1))
+
+
+def test_the_choice_never_sees_a_test_label_and_an_average_is_saved(tmp_path):
+    facts = FACTS + [(f"p{i}", f"r{i % 16}", "hall") for i in range(32)]  # Enough for bases.
+    train, test = dict(list(LABELS.items())[:90]), dict(list(LABELS.items())[90:])
+    run = relkg.classify(facts, train, test, tmp_path)
+    other = relkg.classify(facts, train, dict.fromkeys(test, "7"))
+    assert dict(run.settings) == dict(other.settings) and run.settings.epochs != 50
+
+    run = relkg.classify(facts, train, test, tmp_path, with_full=True, epochs=5, overwrite=True)
+    sampler, ids = run.recipe.sampler(run.device), torch.tensor([run.vocabulary.entity("p95")])
+    mean = sum(member.exact_logits(sampler, ids).softmax(1) for member in run.model) / 2
+    assert [member.convs[0].num_bases for member in run.model] == [30, None]
+    assert relkg.load(tmp_path).predict("p95")["probability"][0] == pytest.approx(float(mean.max()))

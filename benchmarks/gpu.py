@@ -29,14 +29,22 @@ def difference(ours, expected):
 
 
 def check_values(model, device):
-    """Trains on the device, and scores with those weights there and on the CPU."""
+    """Compares the scores from one set of weights and, but for `paths`, the losses of training."""
     with tempfile.TemporaryDirectory() as folder:
         short = {"epochs": 2} | ({"epoch_size": 512} if model == "paths" else {})
         run = relkg.train("family", model, f"{folder}/run", device=device, verbose=False, **short)
         on_cpu, test = relkg.load(run.path), run.graph.test
     with torch.no_grad():
         scores = run.scorer()(test.head.to(device), test.rel.to(device))
-        return {"scores": difference(scores, on_cpu.scorer()(test.head, test.rel))}
+        row = {"scores": difference(scores, on_cpu.scorer()(test.head, test.rel))}
+    if model != "paths":  # Without dropout, all random numbers come from the CPU.
+        exact = {"epochs": 2, "dropout": 0.0, "init_scale": 0.3, "verbose": False}
+        exact |= {"encoder_dropout": 0.0} if "-" in model else {}
+        runs = (relkg.train("family", model, device=d, **exact) for d in (device, "cpu"))
+        row["losses"] = difference(
+            *(torch.tensor([r["loss"] for r in run.history]) for run in runs)
+        )
+    return row
 
 
 def time_steps(model, device, seconds):
@@ -64,8 +72,8 @@ if __name__ == "__main__":
     args = parser.parse_args()
     for model in args.models:
         save("gpu", f"values, {model}", row := check_values(model, args.device))
-        if not row["scores"] < TOLERANCE:
-            raise SystemExit(f"{model} gives other scores on {args.device} than on the CPU")
+        if not all(value < TOLERANCE for value in row.values()):
+            raise SystemExit(f"{model} gives other values on {args.device} than on the CPU")
     with tempfile.TemporaryDirectory() as folder:
         for case in args.layers:  # Outputs and gradients are compared with those of PyG's layers.
             row = layers.compare(Path(folder, "graph.pt"), *layers.CASES[case], args.device)

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 rebuild_tensor = torch._utils._rebuild_tensor_v2
 """What a pickled tensor calls to be rebuilt."""
@@ -22,12 +23,21 @@ def entry_dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor, row_ptr: T
 
 
 def cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    """Whether the CPU has the instructions, and torch may use oneDNN, which alone takes them."""
+    has_onednn = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return has_onednn and torch.cpu._is_avx512_bf16_supported()
 
 
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` by oneDNN, which ``torch.mm`` does not use for float32. No gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
+def is_transforming() -> bool:
+    """Whether a compiler, a tracer, ``torch.func`` or forward-mode AD has to see each operation."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return True
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def has_forward_hooks(module: torch.nn.Module) -> bool:

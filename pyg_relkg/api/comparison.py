@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from pyg_relkg.api.training import train
 from pyg_relkg.config.resolver import as_factory
-from pyg_relkg.config.settings import checked
+from pyg_relkg.config.settings import checked, given_settings
 from pyg_relkg.runs.link_run import LinkRun
 
 COLUMNS = "mrr", "mrr_interval_low", "mrr_interval_high", "hits@1", "hits@10"
+MINUTES = 2.0
 
 
 def compare(
@@ -20,7 +22,7 @@ def compare(
     models: Sequence[str],
     out: str | Path | None = None,
     *,
-    minutes: float = 2.0,
+    minutes: float | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Trains several models on one split, each for at most the same time.
@@ -30,7 +32,7 @@ def compare(
         models: The models' names, or those of functions as ``"package.module:function"``.
         out: A folder that gets a run folder for each model. After an interruption, the same call
             keeps the finished runs and resumes the other one.
-        minutes: The limit on each model's training, or 0 for none.
+        minutes: The limit on each model's training, or 0 for none. (default: 2)
         **options: The other arguments of :func:`train`, which all models get.
 
     Returns:
@@ -43,16 +45,27 @@ def compare(
     for model in models:  # A misspelt name should not show only after the others have trained.
         if as_factory(model) is None:
             checked("link", {"model": model})
-    rows = []
+    given = given_settings("link", options.get("config"), {"minutes": minutes})
+    options |= {"minutes": given.get("minutes", MINUTES)}
+    options |= {"resume": out is not None and not options.get("overwrite")}
+    rows, splits = [], []
     for model in models:
         folder = None if out is None else Path(out, re.sub(r"[^\w.+-]", "-", model))
-        resume = out is not None and not options.get("overwrite")
-        rows.append(
-            _row(model, train(data, model, folder, resume=resume, minutes=minutes, **options))
-        )
+        run = train(data, model, folder, **options)
+        splits.append(_split_of(run))
+        if not all(map(torch.equal, splits[0], splits[-1])):
+            raise ValueError(
+                f"The runs of {models[0]} and {model} in {out} hold out different facts, as they "
+                "were started with other options. Repeat those options, or choose a new folder"
+            )
+        rows.append(_row(model, run))
     table = pd.DataFrame(rows).sort_values("val_mrr", ascending=False, kind="stable")
     baseline = pd.DataFrame([{"model": "baseline", "mrr": table.pop("baseline").iloc[0]}])
     return pd.concat([table, baseline], ignore_index=True)
+
+
+def _split_of(run: LinkRun) -> tuple[torch.Tensor, ...]:
+    return run.graph.val.stack(), run.graph.test.stack(), torch.tensor(run.targets)
 
 
 def _row(model: str, run: LinkRun) -> dict[str, Any]:

@@ -201,7 +201,7 @@ def classify(
     elif not examples["test"]:
         ratios = {"test_ratio": (section("classify-split") | job.values)["test_ratio"]}
         examples = with_test_examples(examples, ratios["test_ratio"], job.values["seed"])
-    run = job.set_up(ClassifierRun, ClassifierRecipe(graph, examples), ratios)
+    run = job.set_up(ClassifierRun, ClassifierRecipe(graph, examples, job.world), ratios)
     run.source = data_name(data)
 
     for note in graph.origin, *(table.origin for table in tables):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg.config.defaults import section
@@ -47,9 +47,9 @@ Classifier = EntityClassifier | ClassifierEnsemble
 class ClassifierRecipe(Recipe):
     """The model sees the triples of all splits."""
 
-    def __init__(self, graph: KnowledgeGraph, examples: Examples) -> None:
+    def __init__(self, graph: KnowledgeGraph, examples: Examples, world: World = ALONE) -> None:
         super().__init__("R-GCN", graph)
-        self.examples = examples
+        self.examples, self.world = examples, world
         self.classes = sorted({label for _, label in examples["train"]})
         self.train_ids = torch.tensor([entity for entity, _ in examples["train"]])
         self._samplers: dict[torch.device, NeighborSampler] = {}
@@ -74,15 +74,22 @@ class ClassifierRecipe(Recipe):
         options = [settings, self.settings({**settings, "num_bases": 0})]
         if given.keys() & SKIP_CHOICE or not self._can_cross_validate(options):
             return settings
-        return self._cross_validated(options[: 1 + bases_shrink_it])
+        # The first rank chooses for all, since others may round differently.
+        chosen = self.world.broadcast(
+            partial(self._cross_validated, options[: 1 + bases_shrink_it])
+        )
+        self._is_cross_validated = True
+        return self.settings({**settings, **chosen})
 
     def _can_cross_validate(self, options: list[Settings]) -> bool:
         labels = len(self.train_ids)
         is_enough = labels >= max(MIN_LABELS, FOLDS * len(self.classes))
-        is_small = max(self.graph.num_nodes, MAX_EPOCHS * labels) * len(self.classes) < MAX_FLOATS
+        is_small = (
+            8 * max(self.graph.num_nodes, MAX_EPOCHS * labels) * len(self.classes) < MAX_FLOATS
+        )
         return is_enough and is_small and all(self.need(o).floats < MAX_FLOATS for o in options)
 
-    def _cross_validated(self, options: list[Settings]) -> Settings:
+    def _cross_validated(self, options: list[Settings]) -> dict[str, Any]:
         """``options`` are the settings with bases and with full weights, or only the latter."""
         settings, cpu, y = options[0], torch.device("cpu"), self._labels()
 
@@ -96,8 +103,7 @@ class ClassifierRecipe(Recipe):
         kept, epochs = best_choice([found[0], found[-1]], y)
         has_both = len(kept) == len(options) == 2
         chosen = options[min(kept[0], len(options) - 1)]
-        self._is_cross_validated = True
-        return self.settings({**chosen, "epochs": epochs, "with_full": has_both})
+        return {"num_bases": chosen.num_bases, "epochs": epochs, "with_full": has_both}
 
     def _labels(self) -> Tensor:
         index = {label: i for i, label in enumerate(self.classes)}
@@ -110,6 +116,7 @@ class ClassifierRecipe(Recipe):
     def sampled(self, given: Mapping[str, Any]) -> Settings | None:
         if given.get("num_neighbors") == 0:
             return None
+        self._is_cross_validated = False
         return self.choose(section("classify-sampled") | dict(given))
 
     def need(self, settings: Settings) -> Need:

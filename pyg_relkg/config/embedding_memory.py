@@ -20,9 +20,7 @@ def embedding_need(model: LinkPredictor, settings: Settings, graph: KnowledgeGra
     if settings.loss == "softmax":
         columns = min((settings.negatives or graph.num_nodes) + SLICE_SIZE, graph.num_nodes)
         candidates = -(-queries // SLICE_SIZE) * columns
-        working += 4 * candidates * width + (
-            0 if model.head.compares_by_product else 5 * queries * columns
-        )
+        working += 4 * candidates * width + 5 * queries * columns
     else:
         candidates = queries * settings.negatives
         working += 5 * candidates * width

@@ -40,7 +40,12 @@ class ForgetfulMemo(dict):
     def __setitem__(self, key: int, value: Any) -> None:
         parts = value if isinstance(value, tuple) else [value]
         is_raw = any(isinstance(part, str | bytes) and len(part) >= LARGE for part in parts)
-        super().__setitem__(key, None if is_raw else value)
+        super().__setitem__(key, self if is_raw else value)
+
+    def __getitem__(self, key: int) -> Any:
+        if (value := super().__getitem__(key)) is self:
+            raise pickle.UnpicklingError("two arrays share their raw form")
+        return value
 
 
 class ArrayUnpickler(PythonUnpickler):

@@ -8,6 +8,8 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from pyg_relkg._utils.torch_internals import is_transforming
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -22,7 +24,7 @@ def with_kernel(definition: Callable[P, T], only_large: bool = False) -> Callabl
     def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
         tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
         pays = not only_large or any(tensor.numel() >= LARGE for tensor in tensors)
-        if pays and all(map(suits_kernels, tensors)):
+        if pays and not is_transforming() and all(map(suits_kernels, tensors)):
             kernels = importlib.import_module(f"{definition.__module__}_kernel")
             return getattr(kernels, definition.__name__)(*args, **kwargs)
         return definition(*args, **kwargs)

@@ -98,7 +98,10 @@ class Plan:
     def edge_dots(self, x: Tensor, weight: Tensor, of_targets: bool) -> Tensor:
         """``x[node] @ weight[rel]`` for each edge in the caller's order, for a few columns."""
         if of_targets not in self._by_relation:
-            node, rel = (self._edges[i].index_select(0, self._order) for i in (of_targets, 2))
+            src, dst, rel = self._edges
+            node, rel = (
+                ids.index_select(0, self._order) for ids in (dst if of_targets else src, rel)
+            )
             self._by_relation[of_targets] = Pattern(rel, node, (len(weight), len(x)))
         pattern = self._by_relation[of_targets]
         dots = torch.stack([sampled_dots(pattern, column, x) for column in weight.unbind(2)], 1)

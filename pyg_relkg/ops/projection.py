@@ -11,7 +11,7 @@ from pyg_relkg.ops.threads import run_products
 
 def projected_lengths(matrices: Tensor, x: Tensor, blocks: Blocks) -> Tensor:
     """``|x[c] @ matrices[m]|^2`` within each block, as ``[matrices, most columns]``."""
-    return _Lengths.apply(matrices @ matrices.mT, x, blocks)
+    return _Lengths.apply((matrices @ matrices.mT).to(x.dtype), x, blocks)
 
 
 class _Lengths(torch.autograd.Function):

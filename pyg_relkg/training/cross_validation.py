@@ -18,17 +18,16 @@ Start = Callable[[], tuple[EntityClassifier, torch.optim.Optimizer]]
 
 def held_out_probabilities(start: Start, subgraph: Subgraph, y: Tensor, fold: Tensor) -> Tensor:
     """``[epochs, labels, classes]``, each label's from a model that was not given its fold."""
-    found = []
+    found = torch.empty(MAX_EPOCHS + 1, len(y), int(y.max()) + 1)
     for each in range(FOLDS):
-        (model, optimizer), is_given, steps = start(), fold != each, []
-        for _ in range(MAX_EPOCHS + 1):
+        (model, optimizer), is_given = start(), fold != each
+        for probabilities in found:
             optimizer.zero_grad()
             logits = model.logits(subgraph)
             F.cross_entropy(logits[is_given], y[is_given]).backward()
             optimizer.step()
-            steps.append(logits.detach().softmax(1) * ~is_given.unsqueeze(1))
-        found.append(torch.stack(steps[1:]))  # A step's logits are those of the epoch before.
-    return torch.stack(found).sum(0)
+            probabilities[~is_given] = logits.detach()[~is_given].softmax(1)
+    return found[1:]  # A step's logits are those of the epoch before.
 
 
 def deal_folds(y: Tensor) -> Tensor:

@@ -86,6 +86,11 @@ def check_runs(world, folder):
     assert losses[0] == pytest.approx(losses[1], rel=1e-3) and len(losses[0]) == 4
     assert len(set(world.gather(mixed.metrics["test"]["mrr"]))) == 1
 
+    news = [("Baby", "child_of", mixed.graph.names[0])]
+    updated = [relkg.update(mixed, news, distributed=d, verbose=False) for d in (True, False)]
+    losses = [[record["loss"] for record in each.history] for each in updated]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
     normalised = relkg.train(SMALL, "conve", epochs=2, batch_size=200, **QUIET)
     assert len(set(world.gather(float(normalised.model.head.query_norm.running_var.sum())))) == 1
 

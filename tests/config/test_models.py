@@ -102,3 +102,16 @@ def test_the_textbook_recipe():
     run = relkg.train(SMALL, config="textbook", batch_size=40)
     assert run.settings.loss == "bce" and len(run.model.encoder.convs) == 2
     assert run.evaluate()["mrr"] > 0.2
+
+
+@pytest.mark.parametrize("model", ["transr", "compgcn-complex", "rgat-tucker"])
+def test_large_steps_repeat_with_several_threads(model):
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        options = {"epochs": 1, "batch_size": 1000, "hidden_channels": 32}
+        first, second = (relkg.train("family", model, **options).model for _ in range(2))
+    finally:
+        torch.set_num_threads(before)
+    assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    assert first.relation_lin is None or first.relation_lin.weight.any()  # It started at zero.

@@ -41,3 +41,9 @@ def test_a_wrong_name_is_refused_before_any_training(tmp_path):
     with pytest.raises(ValueError, match="tucker"):
         relkg.compare("family", ["complex", "tuker"], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_runs_on_different_splits_make_no_table(tmp_path):
+    relkg.compare(FIXTURES / "facts.tsv", ["complex"], tmp_path, seed=1, **QUICK)
+    with pytest.raises(ValueError, match="hold out different facts"):
+        relkg.compare(FIXTURES / "facts.tsv", ["complex", "distmult"], tmp_path, **QUICK)

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -109,7 +110,9 @@ class CompGCNConv(PlannedMixin, MessagePassing):
         # Each target has a sum for each direction, so the weights apply after all summing.
         slot, size = 2 * dst.long() + (edge_type >= self.num_relations // 2), 2 * len(x_dst)
         if edge_norm is None:
-            edge_norm = (1 / degree(slot, size, torch.long).to(_exact(rel.dtype)))[slot]
+            edge_norm = (
+                1 / degree(slot, size, torch.long).to(torch.promote_types(rel.dtype, torch.float32))
+            )[slot]
         factor = edge_norm if edge_weight is None else edge_norm * edge_weight
         x_src, z = self._encode(x_src, is_node=True), self._encode(rel.to(x_dst.dtype))
         if self.needs_messages(CompGCNConv):
@@ -134,12 +137,13 @@ class CompGCNConv(PlannedMixin, MessagePassing):
 
     def message(self, x_j: Tensor, edge_type: Tensor, z: Tensor, factor: Tensor) -> Tensor:
         """Returns each edge's composition, before its direction's weight."""
-        return self._compose(x_j, z[edge_type]) * factor.to(z.dtype).unsqueeze(1)
+        return self._compose(x_j, z.index_select(0, edge_type)) * factor.to(z.dtype).unsqueeze(1)
 
     def message_and_aggregate(
-        self, edge_index: EdgeIndex, plan: Any, x: Tensor, z: Tensor, factor: Tensor
+        self, edge_index: EdgeIndex, plan: Any, planned: Any, x: Tensor, z: Tensor, factor: Tensor
     ) -> Tensor:
         """Returns the sums of the compositions, from one for each (node, relation) pair."""
+        self.check_planned(edge_index, planned)
         of_rows = z.index_select(0, plan.row_relations)
         return plan.aggregate(x, lambda rows: self._compose(rows, of_rows), factor, False)
 
@@ -148,7 +152,7 @@ class CompGCNConv(PlannedMixin, MessagePassing):
     def _encode(self, x: Tensor, is_node: bool = False) -> Tensor:
         """Correlation is a product of spectra. For subtraction, a node carries its own weight."""
         if self.composition == "corr":
-            return x @ _fourier(x.size(1), x)[0]
+            return x @ _fourier(x.size(1), x.dtype, x.device)[0]
         return F.pad(x, (0, 1), value=1.0) if is_node and self.composition == "sub" else x
 
     def _compose(self, x: Tensor, z: Tensor) -> Tensor:
@@ -159,20 +163,22 @@ class CompGCNConv(PlannedMixin, MessagePassing):
     def _decoding(self, weight: Tensor) -> Tensor:
         """``weight``, for compositions that are still encoded."""
         is_spectrum = self.composition == "corr"
-        return _fourier(self.in_channels, weight)[1] @ weight if is_spectrum else weight
+        return (
+            _fourier(self.in_channels, weight.dtype, weight.device)[1] @ weight
+            if is_spectrum
+            else weight
+        )
 
     def __repr__(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, num_relations={self.num_relations}"
         return f"{type(self).__name__}({sizes}, composition={self.composition!r})"
 
 
-def _exact(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
-
-
-def _fourier(width: int, like: Tensor) -> tuple[Tensor, Tensor]:
+@lru_cache(8)
+@torch.inference_mode(False)
+def _fourier(width: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """The matrices to a spectrum, as real and then imaginary parts, and back."""
     spectra = torch.fft.rfft(torch.eye(width, dtype=torch.float64))
     units = torch.eye(spectra.size(1), dtype=torch.complex128)
     back = torch.fft.irfft(torch.cat([units, 1j * units]), width)
-    return torch.cat([spectra.real, spectra.imag], 1).to(like), back.to(like)
+    return torch.cat([spectra.real, spectra.imag], 1).to(device, dtype), back.to(device, dtype)

@@ -38,10 +38,17 @@ class PlannedMixin(MessagePassingMixin):
         """Calls ``propagate`` so that it goes to ``message_and_aggregate``, with the ``plan``."""
         if plan is None:
             self._plan = plan = plan_for(src, dst, rel, shape, self._plan)
-        # Sorted edges make `propagate` take its fused path. Only a hook would look at them.
-        edges = torch.stack([src, dst] if self.has_fused_hooks() else [src[:0], dst[:0]]).long()
+        # Sorted edges make `propagate` take its fused path. Ours never reads them.
+        is_ours = type(self).message_and_aggregate.__module__.startswith("pyg_relkg.")
+        is_watched = self.has_fused_hooks() or not is_ours
+        edges = torch.stack([src, dst] if is_watched else [src[:0], dst[:0]]).long()
         edges = EdgeIndex(edges[:, edges[1].argsort()], sparse_size=shape[:2], sort_order="col")
         return self.propagate(edges, plan=plan, planned=edges, **inputs)
+
+    @staticmethod
+    def check_planned(edge_index: EdgeIndex, planned: EdgeIndex) -> None:
+        if edge_index is not planned:
+            raise ValueError("To change the edges, use 'register_propagate_forward_pre_hook'")
 
     @staticmethod
     def feature_pair(x: Any, width: int) -> tuple[Tensor, Tensor]:

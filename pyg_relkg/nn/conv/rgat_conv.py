@@ -180,12 +180,14 @@ class RGATConv(PlannedMixin, MessagePassing):
         self,
         edge_index: EdgeIndex,
         plan: Any,
+        planned: Any,
         x: Any,
         dst: Tensor,
         rel: Tensor,
         edge_attr: OptTensor,
     ) -> Tensor:
         """Returns the sum of all messages at each target, without building the messages."""
+        self.check_planned(edge_index, planned)
         (x_src, x_dst), weight = x, self._matrices(x[0].dtype)
         # (x W) Q is x (W Q), which takes a few numbers for each edge in place of a vector.
         query = plan.edge_dots(x_dst, _times(weight, self.q), of_targets=True)
@@ -226,7 +228,7 @@ class RGATConv(PlannedMixin, MessagePassing):
         if self.mod == "additive":
             out = out + self.w * value
         if self.mod == "scaled":
-            out = out * self._scale(index, size_i)[index]
+            out = out * self._scale(index, size_i).index_select(0, index)
         return out.squeeze(2) if self.attention_mode == ADDITIVE else out
 
     def update(self, aggr_out: Tensor) -> Tensor:

@@ -201,8 +201,7 @@ class RGCNConv(PlannedMixin, MessagePassing):
         reduce: str,
     ) -> Tensor:
         """Returns the sum of all messages at each target, without building the messages."""
-        if edge_index is not planned:
-            raise ValueError("To change the edges, use 'register_propagate_forward_pre_hook'")
+        self.check_planned(edge_index, planned)
         if plan.shape.featureless:
             return plan.look_up(self.weight, self.comp, edge_weight, reduce == "mean")
         return plan.convolve(x, self._matrices(x.dtype), edge_weight, reduce == "mean")

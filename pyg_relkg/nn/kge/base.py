@@ -163,12 +163,19 @@ class ScoringHead(KGEModel):
 
         :meta private:
         """
-        methods = "entities", "embed", "entity_tables"
+        tables = self.entity_tables()
+        return self.reads_plainly(tables, "entities", "embed", "entity_tables")
+
+    def reads_plainly(self, tables: list[Embedding], *methods: str) -> bool:
+        """Returns whether neither these tables nor a subclass's methods change what is looked up.
+
+        :meta private:
+        """
         return all(getattr(type(self), m) is getattr(ScoringHead, m) for m in methods) and all(
             type(table) is Embedding
             and not (table.max_norm or table.scale_grad_by_freq or has_forward_hooks(table))
             and table.padding_idx is None
-            for table in self.entity_tables()
+            for table in tables
         )
 
     def embed_relation(self, row: Tensor) -> Tensor:
@@ -186,7 +193,7 @@ class ScoringHead(KGEModel):
         row = self.relation_row(rel_type)
         vectors, reverse = self.embed_relation(row), row != rel_type
         if self.relation_shift is not None:
-            vectors = vectors + self.relation_shift[row]
+            vectors = vectors + self.relation_shift.index_select(0, row)
         must_look = row.is_cpu or type(self).invert is ScoringHead.invert  # A GPU would wait.
         if self.learn_reverse or (must_look and not reverse.any()):
             return vectors
@@ -233,9 +240,11 @@ class ScoringHead(KGEModel):
     ) -> Callable[[Tensor | None], Tensor]:
         """Returns :meth:`score` for these queries, as a function of the candidates."""
         query = self.query(self.entities(anchor, z), rel_type)
+        needs_lookup = self.node_emb.sparse and torch.is_grad_enabled()
+        by_halves = z is None and self.is_complex and self.scores_in_place and not needs_lookup
 
         def scores(candidates: Tensor | None) -> Tensor:
-            if candidates is None and z is None and self.is_complex and self.scores_in_place:
+            if candidates is None and by_halves:
                 tables = (table.weight for table in self.entity_tables())
                 real, imaginary = map(self.compare, query.chunk(2, 1), tables, [rel_type] * 2)
                 found = real.add_(imaginary)

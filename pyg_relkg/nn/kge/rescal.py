@@ -38,6 +38,7 @@ class RESCAL(ScoringHead):
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         table = self.rel_emb
         is_whole = self.learn_reverse and self.relation_shift is None and not table.sparse
+        is_whole = is_whole and self.reads_plainly([table], "relation", "embed_relation")
         if is_whole and x.is_cpu and len(x) > len(table.weight):
             return grouped_matmul(x, self._matrices(table.weight).to(x.dtype), rel_type)  # No copy.
 

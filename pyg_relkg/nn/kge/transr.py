@@ -10,6 +10,8 @@ from pyg_relkg.ops.grouped import looked_up_matmul, sorted_matmul
 from pyg_relkg.ops.powers import negative_root
 from pyg_relkg.ops.projection import projected_lengths
 
+MAX_PROJECTED = 1 << 26
+
 
 class TransR(ScoringHead):
     r"""TransR (Lin et al., 2015): :math:`-\lVert M_r h + r - M_r t \rVert_p`.
@@ -94,10 +96,13 @@ class TransR(ScoringHead):
         block = torch.repeat_interleave(torch.tensor(blocks.rows))
         key = rel_type.cpu() * len(blocks.rows) + block
         key, run, sizes = key.unique_consecutive(return_inverse=True, return_counts=True)
+        if len(key) * max(blocks.columns) * self.hidden_channels > MAX_PROJECTED:
+            return super().compare_blocks(query, candidates, rel_type, blocks)
         matrices = self._matrices(send(key // len(blocks.rows), query.device)).to(query.dtype)
         runs = Blocks((key % len(blocks.rows)).bincount().tolist(), blocks.columns)
 
-        lengths = projected_lengths(matrices, candidates, runs)[send(run, query.device)]
+        lengths = projected_lengths(matrices, candidates, runs)
+        lengths = lengths.index_select(0, send(run, query.device))
         back = sorted_matmul(query, matrices.mT, sizes.tolist())
         products = block_products(back, candidates, blocks, "exact dot")
         return negative_root(lengths.add(products, alpha=-2) + power_penalty(query, 2)[:, None])

@@ -20,6 +20,8 @@ class CompGCN(RelationalGNN):
         (torch.Size([10, 32]), torch.Size([6, 32]))
     """
 
+    sums_relations = False
+
     def __init__(
         self,
         in_channels: int,

@@ -32,6 +32,9 @@ class RelationalGNN(torch.nn.Module):
         **kwargs: Arguments of each layer.
     """
 
+    sums_relations = True
+    """Whether a layer adds up its relations, so that a sampler must make up for those left out."""
+
     def __init__(
         self,
         in_channels: int,
@@ -131,7 +134,9 @@ class RelationalGNN(torch.nn.Module):
             addend = None
             if depth == 0 and first_addend is not None:
                 addend = first_addend(x, targets, edges, weight)
-            kept = self._drop_edges(edges.edge_index, edges.rel, weight)
+            kept = self._drop_edges(
+                edges.edge_index, edges.rel, weight if self.sums_relations else None
+            )
             return self._layer(depth, x, targets, kept, addend)
 
         return [partial(layer, depth) for depth in range(len(self.convs))]

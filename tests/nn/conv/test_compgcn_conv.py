@@ -42,3 +42,14 @@ def test_the_head_scores_with_the_encoders_relations():
     ids = torch.arange(4)
     assert_close(model.bind(graph)(ids, ids), z[:4] * rel @ z.T)
     assert model.head.relation_shift is None
+
+
+def test_a_sampled_hub_keeps_its_mean():
+    spokes = torch.arange(1, 101)
+    sampler = MessageGraph(Triples(spokes, spokes - 1, 0 * spokes), 101, 100).sampler
+    model, x = CompGCN(4, 4, 1, 200).eval(), torch.ones(101, 4)
+    torch.nn.init.ones_(model.rel_emb.weight)  # So that all messages are alike.
+    subgraph = sampler(torch.tensor([0]), [1])
+    assert_close(
+        model.forward_sampled(x[subgraph.nodes], subgraph), model.inference(x, sampler)[:1]
+    )

@@ -154,3 +154,39 @@ def test_l2_distances_are_exact_near_zero():
         rtol=1e-6,
         atol=1e-6,
     )
+
+
+def test_scoring_all_entities_keeps_gradients_sparse():
+    head, ids = ComplEx(N, R, D, sparse=True), torch.arange(3)
+    head.score(ids, ids).sum().backward()
+    assert all(weight.grad.is_sparse for weight in head.parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_large_batch_still_takes_torchs_transforms():
+    head, ids = ComplEx(N, R, 64), torch.randint(R, (1000,))
+    z = head.embed().detach().requires_grad_()
+
+    def total(z):
+        return head(ids, ids, ids, z).sum()
+
+    (expected,) = torch.autograd.grad(total(z), z)
+    assert_close(torch.func.grad(total)(z), expected)
+    assert_close(torch.compile(total, backend="eager")(z), total(z))
+    with torch.autograd.forward_ad.dual_level():
+        dual = total(torch.autograd.forward_ad.make_dual(z, z.detach()))
+        assert_close(
+            torch.autograd.forward_ad.unpack_dual(dual).tangent,
+            (expected * z).sum(),
+            atol=1e-3,
+            rtol=1e-4,
+        )
+
+
+def test_a_subclasss_relations_count_in_a_large_batch_too():
+    class Doubled(RESCAL):
+        def embed_relation(self, row):
+            return 2 * self.rel_emb(row)
+
+    head, ids = Doubled(N, R, D, learn_reverse=True), torch.randint(R, (20,))
+    assert_close(head.score(ids, ids)[:2], head.score(ids[:2], ids[:2]))

@@ -6,7 +6,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import pyg_relkg as relkg
 from pyg_relkg.config import models
+from pyg_relkg.data.vocabulary import Vocabulary
+from pyg_relkg.datasets import Family
 from pyg_relkg.nn import RESCAL, ComplEx, ConvE, DistMult, PairRE, RotatE, TransE, TransR, TuckER
 
 CLASSES = {c.__name__.lower(): c for c in (TransE, TransR, DistMult, ComplEx, RotatE, RESCAL)}
@@ -129,3 +132,19 @@ def test_training_finds_weights_for_every_pattern(cls, pattern):
         (-gaps).exp().sum().backward()
         optimizer.step()
     assert gaps.min() > 0.1
+
+
+def test_transr_ranks_a_spouse_right_after_the_anchor():
+    run = relkg.train(Family(num_families=12), "transr", learn_reverse=False, hidden_channels=32)
+    marriages = run.ranks().query("relation == 'married_to' and side == 'tail'")
+    assert (marriages["rank"] == 2).mean() > 0.8
+    answers = run.predict_many(marriages[["head", "relation"]], k=1, exclude_known=False)
+    assert (answers["tail"] == marriages["tail"].to_numpy()).mean() > 0.8
+
+
+def test_transe_learns_an_inversion_if_no_other_relation_holds_its_entities_in_place():
+    graph, names = Family().graph, Vocabulary(Family().graph)
+    splits = (names.frame(*graph.split(split).stack()) for split in ("train", "val", "test"))
+    only = tuple(facts[facts["relation"].str.startswith("god")] for facts in splits)
+    run = relkg.train(only, "transe", learn_reverse=False, hidden_channels=64)
+    assert run.evaluate()["hits@1"] > 0.8

@@ -2,6 +2,7 @@
 
 import runpy
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -26,6 +27,8 @@ if __name__ == "__main__":
     }
     for name in "aifb", "mutag":
         for way, accuracy in ways.items():
+            if way not in (sys.argv[1:] or ways):
+                continue
             start = time.perf_counter()
             values = [100 * accuracy(name, seed) for seed in range(10)]
             row = {"mean": statistics.mean(values), "deviation": statistics.stdev(values)}

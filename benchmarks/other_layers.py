@@ -58,7 +58,7 @@ def compgcn(is_ours, composition):
 
 if __name__ == "__main__":
     save("other_layers", "`RGATConv`, whole graph", {"ours": in_process(rgat, True, 1.0)})
-    for share in 0.25, 0.2, 0.15, 0.1, 0.05:  # The largest part that PyG's layer has memory for.
+    for share in 0.2, 0.15, 0.1, 0.05:  # The largest part that PyG's layer has memory for.
         if (peer := in_process(rgat, False, share)) is not None:
             save(
                 "other_layers", "`RGATConv`", {"ours": in_process(rgat, True, share), "peer": peer}

@@ -15,7 +15,7 @@ from pathlib import Path
 import pandas as pd
 from common import RELEASE, ROOT, checkout, run_in, save
 
-SHARES = {"small": 0.001, "large": 0.02}
+SHARES = {"small": 0.001, "large": 0.008}
 QUERY = {"head": "Q1", "relation": "Q1"}
 NEW = "similar", "explain", "update"
 """The earlier commit may lack these. `explain` and `update` use a run of `paths+complex`."""
@@ -25,7 +25,7 @@ def commands(data, out):
     query = [f"--{name}={value}" for name, value in QUERY.items()]
     return {
         "inspect": ["inspect", data],
-        "train": ["train", data, "--model=complex", "--epochs=2", "--out", out / "run"],
+        "train": ["train", data, "--model=complex", "--epochs=1", "--out", out / "run"],
         "evaluate": ["evaluate", out / "run"],
         "predict": ["predict", out / "run", *query],
         "export": ["export", out / "run", out / "vectors.npz"],
@@ -44,7 +44,7 @@ def through_python(data, out, verbs):
     mixed = relkg.load(f"{data}.run") if "explain" in verbs else None
     calls = {
         "inspect": lambda: relkg.inspect(data),
-        "train": lambda: relkg.train(data, "complex", out / "again", epochs=2),
+        "train": lambda: relkg.train(data, "complex", out / "again", epochs=1),
         "evaluate": run.evaluate,
         "predict": lambda: run.predict(**QUERY),
         "export": lambda: run.export(out / "vectors.npz", overwrite=True),
@@ -78,7 +78,18 @@ def prepare(data, share):
     new = pd.DataFrame({"head": "new", "relation": "Q1", "tail": names[:10]})
     new.to_csv(f"{data}.new.csv", index=False)
     short = "--epochs=1", "--epoch-size=1024", "--out", f"{data}.run"
-    run_in(ROOT, "-m", "pyg_relkg", "train", data, *short)  # It also compiles the kernels.
+    run_in(ROOT, "-m", "pyg_relkg", "train", data, *short)
+    if share == min(SHARES.values()):  # These two compile the kernels, which is done only once.
+        run_in(
+            ROOT,
+            "-m",
+            "pyg_relkg",
+            "update",
+            f"{data}.run",
+            f"{data}.new.csv",
+            "--out",
+            f"{data}.warm",
+        )
 
 
 def measure(tree, data, out):

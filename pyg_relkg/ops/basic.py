@@ -68,12 +68,13 @@ def sorted_distinct(keys: Tensor) -> Tensor:
 
 
 def pointers(index: Tensor, size: int) -> Tensor:
-    """Where each value in ``range(size)`` starts in the sorted ``index``, and the end."""
-    if not index.is_cpu:  # `bincount` would read the largest value back.
-        values = torch.arange(size + 1, dtype=index.dtype, device=index.device)
-        return torch.searchsorted(index.contiguous(), values).to(index.dtype)
+    """Where each value in ``range(size)`` would start if ``index`` were sorted, and the end."""
+    if index.is_cpu:
+        counts = torch.bincount(index, minlength=size)
+    else:  # `bincount` would read the largest value back.
+        counts = index.new_zeros(size).index_add_(0, index, torch.ones_like(index))
     ptr = index.new_zeros(size + 1)
-    ptr[1:] = torch.bincount(index, minlength=size).cumsum(0)
+    ptr[1:] = counts.cumsum(0)
     return ptr
 
 

@@ -1,5 +1,7 @@
 """Matrix products by the quickest route. That depends only on CPU and shapes, so runs repeat."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -30,6 +32,14 @@ def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool) -> None:
         out.copy_((_rounded(a) @ _rounded(b))[: a.size(0), : b.size(1)])
     else:
         torch.mm(a, b, out=out)
+
+
+def rounding(x: Tensor, cost: int, is_training: bool) -> AbstractContextManager:
+    """Autocast to bfloat16 for a training step's ``cost`` multiplications on ``x``, if it pays."""
+    suits = is_training and torch.is_grad_enabled() and x.is_cpu and x.dtype == torch.float32
+    if suits and cost >= LEAST_COST and cpu_has_bfloat16():
+        return torch.autocast("cpu", torch.bfloat16)
+    return nullcontext()
 
 
 def _rounded(x: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ def test_inspect_finds_the_patterns_of_family(cli):
     assert patterns["godchild_of"] == ["antisymmetry", "inversion"]
     assert patterns["grandparent_of"] == ["antisymmetry", "composition", "1-to-N"]
     assert about["triples"] == sum(about["splits"].values())
-    assert about["suitable_heads"] == ["transr", "rescal"]
+    assert about["suitable_heads"] == ["transr", "rescal", "tucker", "conve", "pairre"]
     assert "godparent_of" in cli("inspect", "family")[1]
 
 

@@ -10,6 +10,7 @@ from pyg_relkg.config.models import HEADS
 from pyg_relkg.datasets import Family
 from pyg_relkg.nn import RGCNConv
 from pyg_relkg.ops import dense
+from pyg_relkg.ops.basic import pointers
 from pyg_relkg.runs.job import Job
 from tests.devices.simulated import COUNTS
 from tests.runs import drugs
@@ -34,6 +35,10 @@ def test_it_is_as_strict_as_cuda():
     COUNTS.clear()
     assert (float((x * 2).sum()), len(x.nonzero()), x[x > 0].tolist()) == (6, 3, [1, 1, 1])
     assert COUNTS["reads"] == 4
+
+
+def test_pointers_need_no_order():
+    assert pointers(torch.tensor([2, 0, 2, 3], device="sim"), 5).tolist() == [0, 1, 1, 3, 4, 4]
 
 
 def step(run):

@@ -5,6 +5,7 @@ from torch import Tensor
 from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.nn.kge.normalization import QueryNorm
 from pyg_relkg.ops.basic import dropout
+from pyg_relkg.ops.products import rounding
 
 KERNEL = 3
 
@@ -63,7 +64,9 @@ class ConvE(ScoringHead):
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         image = torch.cat([x[:, :-1], self.relation(rel_type)], 1).view(-1, 1, *self.image_size)
-        maps = self.conv_norm(self.conv(self.input_norm(image))).relu_()
-        maps = F.dropout2d(maps, self.query_dropout, self.training)
-        hidden = dropout(self.lin(maps.flatten(1)), self.query_dropout, self.training)
+        image = self.input_norm(image)
+        with rounding(image, len(x) * self.lin.weight.numel(), self.training):
+            maps = self.conv_norm(self.conv(image)).relu_()
+            hidden = self.lin(F.dropout2d(maps, self.query_dropout, self.training).flatten(1))
+        hidden = dropout(hidden.to(image.dtype), self.query_dropout, self.training)
         return F.pad(self.query_norm(hidden).relu(), (0, 1), value=1.0)

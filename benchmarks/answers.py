@@ -117,7 +117,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for data in args.data:
         torch.manual_seed(1)
-        run = relkg.load(args.runs / f"{data}_paths+complex_0")
+        run = relkg.load(args.runs / f"{data}_0/paths+complex")
         row = {kind: calibration(run, kind) for kind in ("of facts", "apart")}
         row |= speed(run) | reasons(run)
         save("answers", data, row | (false_triples(run) if data == "codex-s" else {}))

@@ -36,10 +36,14 @@ def resident(field="VmRSS"):
     )
 
 
+def reset_peak():
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def measure(call, seconds=3.0, at_least=2, device="cpu"):
     """The median time of ``call(i)`` after one warm-up, and the peak memory that the calls add."""
     on_gpu, times = device != "cpu", []
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    reset_peak()
     before = torch.cuda.memory_allocated() / 1e9 if on_gpu else resident()
     while len(times) <= at_least or sum(times[1:]) < seconds:
         start = time.perf_counter()
@@ -92,6 +96,7 @@ def machine():
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "cpu": cpu[1] if cpu else platform.machine(),
+        "vectors": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         **{name: version(name) for name in ("torch", "torch-geometric", "pyg_relkg")},

@@ -23,6 +23,10 @@ PUBLISHED = {
     "complex": (".348", ".475"),
     "rotate": (".333", ".478"),
     "rescal": (".356", ".467"),
+    "tucker": (".358", ".470"),
+    "conve": (".339", ".442"),
+    "pairre": (".351", ""),
+    "compgcn-distmult": (".355 with ConvE", ".479 with ConvE"),
 }
 PATH_MODELS = {"NBFNet": (0.415, 0.551), "AdaProp": (0.417, 0.562)}
 NBFNET_GPU_HOURS = 30, 16

@@ -59,6 +59,7 @@ def compare(
                 "were started with other options. Repeat those options, or choose a new folder"
             )
         rows.append(_row(model, run))
+        del run  # The next model may need its memory.
     table = pd.DataFrame(rows).sort_values("val_mrr", ascending=False, kind="stable")
     baseline = pd.DataFrame([{"model": "baseline", "mrr": table.pop("baseline").iloc[0]}])
     return pd.concat([table, baseline], ignore_index=True)

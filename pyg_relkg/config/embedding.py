@@ -32,7 +32,7 @@ class PredictorRecipe(Recipe):
     has_encoder: bool
     can_sample: bool
     own_width: int | None = None
-    matrices: str | None = None
+    matrices: tuple[str, ...] = ()
 
     def reads(self) -> set[str]:
         names = {*settings_of(groups.General, groups.Data, groups.Updating, Schedule, LinkLoss)}
@@ -80,8 +80,8 @@ class PredictorRecipe(Recipe):
         # A rate of 0 stands for `lr`. Checkpoints count on one group for each parameter, in order.
         rates = dict.fromkeys(model.parameters(), settings.get("encoder_lr"))
         rates |= dict.fromkeys(model.head.parameters(), None)
-        if self.matrices is not None:
-            rates[model.head.get_parameter(f"{self.matrices}.weight")] = settings.matrix_lr
+        for name in self.matrices:
+            rates |= dict.fromkeys(model.head.get_submodule(name).parameters(), settings.matrix_lr)
         each = [{"params": [weight], "lr": lr or settings.lr} for weight, lr in rates.items()]
         return RowOptimizer(each, settings.optimizer, settings.lr)
 

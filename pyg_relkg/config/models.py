@@ -17,8 +17,8 @@ class Head:
     """The numbers that an entity has for each hidden channel."""
     extra: int = 0
     """The numbers that it has besides."""
-    matrices: str | None = None
-    """The module whose weight trains at ``matrix_lr``."""
+    matrices: tuple[str, ...] = ()
+    """The modules that train at ``matrix_lr``."""
     cannot_express: tuple[str, ...] = ()
     """Relation patterns. ``docs/heads.md`` has the arguments."""
 
@@ -45,18 +45,26 @@ class Encoder:
         return ("num_layers", "encoder_init_scale", *self.options.values())
 
 
+_NORMS = "input_norm", "query_norm"
 HEADS = {
     "transe": Head(
         "TransE", ("learn_reverse", "p_norm", "normalize"), cannot_express=("symmetry", "1-to-N")
     ),
-    "transr": Head("TransR", ("learn_reverse", "p_norm", "relation_channels"), matrices="proj_emb"),
+    "transr": Head(
+        "TransR", ("learn_reverse", "p_norm", "relation_channels"), matrices=("proj_emb",)
+    ),
     "distmult": Head("DistMult", cannot_express=("antisymmetry", "inversion", "composition")),
     "complex": Head("ComplEx", width=2, cannot_express=("composition",)),
     "rotate": Head("RotatE", ("learn_reverse", "moduli"), width=2, cannot_express=("1-to-N",)),
-    "rescal": Head("RESCAL", matrices="rel_emb"),
-    "tucker": Head("TuckER", ("relation_channels", "query_dropout"), matrices="core"),
-    "conve": Head("ConvE", ("num_filters", "query_dropout"), extra=1, matrices="lin"),
-    "pairre": Head("PairRE", ("learn_reverse", "p_norm", "normalize")),
+    "rescal": Head("RESCAL", matrices=("rel_emb",)),
+    "tucker": Head("TuckER", ("relation_channels", "query_dropout"), matrices=("core", *_NORMS)),
+    "conve": Head(
+        "ConvE",
+        ("num_filters", "query_dropout"),
+        extra=1,
+        matrices=("conv", "conv_norm", "lin", *_NORMS),
+    ),
+    "pairre": Head("PairRE", ("learn_reverse", "p_norm", "normalize"), matrices=("rel_emb",)),
 }
 _STACK = {"dropout": "encoder_dropout", "edge_dropout": "edge_dropout", "residual": "residual"}
 _SHAPES = {"num_bases": "num_bases", "num_blocks": "num_blocks"}

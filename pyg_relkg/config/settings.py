@@ -80,7 +80,9 @@ class HeadOptions:
     relation_channels: int = setting(0, "width of the relation space; 0 as entities", 0, MAX_WIDTH)
     num_filters: int = setting(32, "filters of the convolution", 1, 1024)
     query_dropout: float = setting(0.2, "dropout within the head", 0, 0.99)
-    matrix_lr: float = setting(0.0, "learning rate of the matrices; 0 for the same as lr")
+    matrix_lr: float = setting(
+        0.0, "learning rate of its matrices and layers; 0 for the same as lr"
+    )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from pyg_relkg.nn import ConvE, TuckER
 from pyg_relkg.ops import bags, dispatch, gather, products
 from pyg_relkg.ops import threads as threads_module
 from pyg_relkg.ops.blocks import Blocks, block_products
@@ -137,3 +138,20 @@ def test_threads_share_whole_products(mode, monkeypatch):
         assert_close(found := grouped_matmul(x, weight, group), expected)
     if found.requires_grad:
         assert_close(*(torch.autograd.grad(y.sin().sum(), [x, weight]) for y in (found, expected)))
+
+
+@pytest.mark.parametrize("cls", [ConvE, TuckER])
+def test_heads_round_only_while_they_train(cls, monkeypatch):
+    head, x = cls(9, 50, 64, query_dropout=0.0), torch.randn(200, 65)
+    x, rel = x[:, : head.entity_channels], torch.arange(200) % 100
+
+    def change(training):
+        found = []
+        for has_bfloat16 in False, True:
+            monkeypatch.setattr(products, "cpu_has_bfloat16", lambda has=has_bfloat16: has)
+            found.append(head.train(training).query(x, rel))
+        assert found[1].dtype == torch.float32
+        return (found[0] - found[1]).abs().max() / found[0].abs().max()
+
+    assert 0 < change(True) < 0.03
+    assert change(False) == 0

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.nn.kge.normalization import QueryNorm
+from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm
 from pyg_relkg.ops.basic import dropout
 from pyg_relkg.ops.products import rounding
 
@@ -50,7 +50,7 @@ class ConvE(ScoringHead):
         pixels = (height - KERNEL + 1) * (width - KERNEL + 1)
         self.lin = torch.nn.Linear(num_filters * pixels, hidden_channels, bias=False)
         self.input_norm, self.conv_norm = QueryNorm(1), QueryNorm(num_filters)
-        self.query_norm = QueryNorm(hidden_channels)
+        self.query_norm = QueryNorm(hidden_channels, QUERY_SCALE)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

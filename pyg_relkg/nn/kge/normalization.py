@@ -7,9 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+QUERY_SCALE = 0.2
+"""A query's channels start this small, since a penalty on long queries would drown the loss."""
+
 
 class QueryNorm(torch.nn.BatchNorm1d):
     """Normalises ``[queries, channels, ...]``. A single query takes the running statistics."""
+
+    def __init__(self, channels: int, scale: float = 1.0) -> None:
+        self.scale = scale
+        super().__init__(channels)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        torch.nn.init.constant_(self.weight, self.scale)
 
     def forward(self, x: Tensor) -> Tensor:
         learns = self.training and len(x) > 1

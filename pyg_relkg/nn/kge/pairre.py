@@ -42,7 +42,7 @@ class PairRE(ScoringHead):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        torch.nn.init.uniform_(self.rel_emb.weight, -1, 1)
+        self.rel_emb.weight.data.sign_()  # As reflections, relations start by keeping all lengths.
 
     def entities(self, index: Tensor | None = None, z: Tensor | None = None) -> Tensor:
         vectors = super().entities(index, z)

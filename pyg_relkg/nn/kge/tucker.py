@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.nn.kge.normalization import QueryNorm, running_statistics
+from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm, running_statistics
 from pyg_relkg.ops.basic import dropout
 from pyg_relkg.ops.grouped import looked_up_matmul
 from pyg_relkg.ops.products import rounding
@@ -36,12 +36,17 @@ class TuckER(ScoringHead):
         self.query_dropout = query_dropout
         self.rel_emb = self.relation_table(self.relation_channels)
         self.core = torch.nn.Embedding(self.relation_channels, hidden_channels**2)
-        self.input_norm, self.query_norm = QueryNorm(hidden_channels), QueryNorm(hidden_channels)
+        self.input_norm = QueryNorm(hidden_channels)
+        self.query_norm = QueryNorm(hidden_channels, QUERY_SCALE)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        torch.nn.init.normal_(self.core.weight, std=self.hidden_channels**-0.5)
+        # A diagonal core is a DistMult, which learns much sooner than random matrices do.
+        count, width = self.relation_channels, self.hidden_channels
+        slices, channels = torch.arange(count).unsqueeze(1), torch.arange(width)
+        diagonals = ((slices - channels) % min(count, width) == 0) * count**0.5
+        self.core.weight.data.copy_(diagonals.diag_embed().flatten(1))
         self.input_norm.reset_parameters()
         self.query_norm.reset_parameters()
 

@@ -28,6 +28,14 @@ def cpu_has_bfloat16() -> bool:
     return has_onednn and torch.cpu._is_avx512_bf16_supported()
 
 
+def mkl_ignores_avx512() -> bool:
+    """On AMD's CPUs, which alone have SSE4a, it does. oneDNN is then twice as fast."""
+    has_onednn = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    if not (has_onednn and torch.backends.mkl.is_available() and torch.__version__ >= "2.13"):
+        return False
+    return all(torch.cpu.get_capabilities().get(name) for name in ("avx512_f", "sse4a"))
+
+
 def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
     """``x @ weight.T`` by oneDNN, which ``torch.mm`` does not use for float32. No gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.ops.basic import HUGE_BYTES, empty, expand_ranges, narrow, send
+from pyg_relkg.ops.products import quick_product
 from pyg_relkg.ops.threads import run_products
 
 MAX_TILE = 512
@@ -156,7 +157,7 @@ class _Products(torch.autograd.Function):
         def multiply(i: int) -> None:
             rows, matrix, result = inputs[used[i]], matrices[used[i]], outputs[used[i]]
             if blocks == 1:
-                torch.mm(rows, matrix, out=result)
+                quick_product(rows, matrix, result)
             else:  # BLAS takes a batch in one call only if its result is contiguous.
                 result.copy_(torch.bmm(rows, matrix))
 
@@ -185,7 +186,7 @@ class _Outers(torch.autograd.Function):
         ctx.sizes = sizes
         ctx.save_for_backward(x, y)
         out = empty(x, len(sizes), blocks, x.size(1) // blocks, y.size(1) // blocks)
-        product = torch.mm if blocks == 1 else torch.bmm
+        product: Callable[..., object] = quick_product if blocks == 1 else torch.bmm
         lefts, rights = _split(x.detach(), sizes, blocks), _split(y.detach(), sizes, blocks)
         results, costs = out.squeeze(1).unbind(), [size * out.shape[1:].numel() for size in sizes]
         run_products(lambda i: product(lefts[i].mT, rights[i], out=results[i]), costs, x.device)

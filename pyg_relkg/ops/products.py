@@ -5,10 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from pyg_relkg._utils.torch_internals import cpu_has_bfloat16, onednn_linear
+from pyg_relkg._utils.torch_internals import cpu_has_bfloat16, mkl_ignores_avx512, onednn_linear
 
 LEAST_COST = 1 << 23
 """A product of fewer multiplications would not earn its casts back."""
+ONEDNN_COST = 1 << 28
+"""From this many, oneDNN gains in float32, although it generates code for each shape."""
 MULTIPLE = 32
 WIDE = 1 << 20
 
@@ -23,13 +25,17 @@ def dot_products(x: Tensor, table: Tensor) -> Tensor:
     return x @ table.T
 
 
-def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool) -> None:
+def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool = False) -> None:
     """Writes ``a @ b`` into ``out``, through bfloat16 if it may and the CPU has that.
 
     Rounding is for training, and not for distances, which are small differences of large products.
     """
-    if may_round and a.numel() * b.size(1) >= LEAST_COST and cpu_has_bfloat16():
+    cost = a.numel() * b.size(1)
+    pays = cost >= LEAST_COST and a.is_cpu and a.dtype == b.dtype == torch.float32
+    if pays and may_round and cpu_has_bfloat16():
         out.copy_((_rounded(a) @ _rounded(b))[: a.size(0), : b.size(1)])
+    elif pays and cost >= ONEDNN_COST and mkl_ignores_avx512():
+        out.copy_(onednn_linear(a, b.T if b.is_contiguous() else b.T.contiguous()))
     else:
         torch.mm(a, b, out=out)
 

@@ -81,6 +81,9 @@ def test_torch_has_onednns_product_and_knows_the_cpu():
         assert_close(torch_internals.onednn_linear(x, weight), x @ weight.T)
     if (info := Path("/proc/cpuinfo")).exists():
         assert torch_internals.cpu_has_bfloat16() == ("avx512_bf16" in info.read_text())
+        if torch.__version__ >= "2.13":
+            is_amds = all(word in info.read_text() for word in ("AuthenticAMD", "avx512f"))
+            assert torch_internals.mkl_ignores_avx512() == is_amds
 
 
 def test_pyg_keeps_an_explainers_mask():

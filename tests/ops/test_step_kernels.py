@@ -155,3 +155,18 @@ def test_heads_round_only_while_they_train(cls, monkeypatch):
 
     assert 0 < change(True) < 0.03
     assert change(False) == 0
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("turn_a, turn_b", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_onednn_multiplies_any_layout_in_full_precision(turn_a, turn_b, monkeypatch):
+    monkeypatch.setattr(products, "mkl_ignores_avx512", lambda: True)
+    monkeypatch.setattr(products, "ONEDNN_COST", 0)
+    a, b, out = torch.randn(250, 250), torch.randn(250, 260)[:, :250], torch.empty(250, 250)
+    for right in b, b.contiguous():
+        left, right = a.T if turn_a else a, right.T if turn_b else right
+        expected = left.double() @ right.double()
+        with monkeypatch.context() as patch:
+            patch.setattr(torch, "mm", None)
+            products.quick_product(left, right, out)
+        assert (out - expected).abs().max() < 2e-4

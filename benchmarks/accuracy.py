@@ -7,7 +7,6 @@ stay, and the cut one resumes.
 """
 
 import argparse
-import gc
 import os
 import time
 from itertools import product
@@ -15,7 +14,7 @@ from pathlib import Path
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command does before it loads torch.
 
-from common import data_folder, in_process, reset_peak, resident, save
+from common import data_folder, in_process, resident, save
 from scale import timed
 
 import pyg_relkg as relkg
@@ -39,28 +38,29 @@ def described(run):
     }
 
 
-def compare(data, models, seed, options, runs):
+def train_and_record(key, source, model, out, settings):
     ranking, validating = timed(HeldOut, "rank"), timed(Trainer, "_judge")
+    start, resumed = time.perf_counter(), out.exists()
+    run = relkg.train(source, model, out, **settings)
+    if ranking:  # A run that was finished before ranks nothing.
+        training = run.history[-1]["seconds"]
+        cost = {
+            "seconds": training if resumed else time.perf_counter() - start,
+            "test_seconds": ranking[-1],
+            "validation_share": None if resumed else sum(validating) / training,
+            "gb": resident("VmHWM"),
+        }
+        save("accuracy", key, described(run) | cost)
 
-    def train_and_record(source, model, out, **settings):
-        gc.collect()
-        reset_peak()
-        ranking.clear()
-        validating.clear()
-        start, resumed = time.perf_counter(), out.exists()
-        run = relkg.train(source, model, out, **settings)
-        if ranking:  # A run that was finished before ranks nothing.
-            training = run.history[-1]["seconds"]
-            cost = {
-                "seconds": training if resumed else time.perf_counter() - start,
-                "test_seconds": ranking[-1],
-                "validation_share": None if resumed else sum(validating) / training,
-                "gb": resident("VmHWM"),
-            }
-            save("accuracy", " ".join([data, model, str(seed), *options]), described(run) | cost)
-        return run
 
-    comparison.train = train_and_record
+def compare(data, models, seed, options, runs):
+    def train_apart(source, model, out, **settings):
+        """In a process of its own, so that its peak memory is its own."""
+        key = " ".join([data, model, str(seed), *options])
+        in_process(train_and_record, key, source, model, out, settings)
+        return relkg.load(out)
+
+    comparison.train = train_apart
     source = data if data in ("fb15k-237", "wn18rr", "family") else str(data_folder(data))
     out = runs / "_".join([data, str(seed), *options])
     chosen = "--models", *models, "--seed", str(seed), "--minutes", "0", *options
@@ -76,4 +76,4 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=Path, default="runs/benchmarks", help="where the runs go")
     args, options = parser.parse_known_args()
     for data, seed in product(args.data, args.seeds):
-        in_process(compare, data, args.models, seed, options, args.runs)
+        compare(data, args.models, seed, options, args.runs)

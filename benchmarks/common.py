@@ -36,14 +36,10 @@ def resident(field="VmRSS"):
     )
 
 
-def reset_peak():
-    Path("/proc/self/clear_refs").write_text("5")
-
-
 def measure(call, seconds=3.0, at_least=2, device="cpu"):
     """The median time of ``call(i)`` after one warm-up, and the peak memory that the calls add."""
     on_gpu, times = device != "cpu", []
-    reset_peak()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = torch.cuda.memory_allocated() / 1e9 if on_gpu else resident()
     while len(times) <= at_least or sum(times[1:]) < seconds:
         start = time.perf_counter()

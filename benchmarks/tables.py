@@ -42,6 +42,15 @@ def share(value):
     return f"{value:.3f}".removeprefix("0")
 
 
+def mark(row):
+    """The docs explain the dagger."""
+    return "†" if row["machine"]["vectors"] == "AVX2" else ""
+
+
+def seconds(row):
+    return f"{row['seconds']:.0f}{mark(row)}"
+
+
 def runs(data, model, options=""):
     """A preset's results, for each seed."""
     return [
@@ -68,7 +77,7 @@ def headlines():
         found = [runs(data, *chosen) for data in DATA]
         if all(found):
             cells = (
-                f"{share(mean(r, 'test', 'mrr'))} in {mean(r, 'seconds') / 60:.0f} min"
+                f"{share(mean(r, 'test', 'mrr'))} in {mean(r, 'seconds') / 60:.0f} min{mark(r[0])}"
                 for r in found
             )
             rows.append([title, *cells])
@@ -91,7 +100,7 @@ def paths():
             scores = (share(r["test"][name]) for name in ("mrr", "hits@1", "hits@10"))
             parts = [share(part["test"]["mrr"]) for part in r["parts"].values()]
             mix = [f"{list(r['parts'].values())[1]['weight']:g}", *parts] if parts else [""] * 3
-            cost = f"{r['seconds']:.0f}", f"{r['test_seconds']:.0f}", f"{r['gb']:.1f}"
+            cost = seconds(r), f"{r['test_seconds']:.0f}", f"{r['gb']:.1f}"
             validating = f"{r['validation_share']:.0%}" if r.get("validation_share") else ""
             name = f"`{' '.join([model, *options])}`"
             rows.append([DATA.get(data, data), name, *scores, *mix, *cost, validating])
@@ -146,7 +155,7 @@ def presets():
             mrrs = [row["test"]["mrr"] for row in found]
             spread = f" ({min(mrrs):.4f} to {max(mrrs):.4f}, {len(mrrs)} seeds)" * (len(mrrs) > 1)
             hits = (share(mean(found, "test", key)) for key in ("hits@1", "hits@10"))
-            cost = f"{mean(found, 'seconds'):.0f}", f"{mean(found, 'gb'):.1f}"
+            cost = f"{mean(found, 'seconds'):.0f}", f"{mean(found, 'gb'):.1f}" if "gb" in found[0] else ""
             mrr = share(statistics.mean(mrrs)) + spread.replace("0.", ".")
             rows.append([name, f"`{model}`", mrr, *hits, published[column], *cost])
     return table("Data;Model;MRR;Hits@1;Hits@10;Published;Seconds;GB", rows)
@@ -154,11 +163,7 @@ def presets():
 
 def defaults():
     rows = [
-        [
-            *key.split()[:2],
-            *(share(r["test"][k]) for k in ("mrr", "hits@10")),
-            f"{r['seconds']:.0f}",
-        ]
+        [*key.split()[:2], *(share(r["test"][k]) for k in ("mrr", "hits@10")), seconds(r)]
         for key, r in saved("accuracy").items()
         if key.split()[0] not in DATA and "paths" not in key
     ]
@@ -172,7 +177,7 @@ def variants():
         if options and "--num-neighbors" not in options and "paths" not in model:
             scores = (share(r[split]["mrr"]) for split in ("val", "test"))
             name = f"`--model {model} {' '.join(options)}`"
-            rows.append([name, f"{r['parameters'] / 1e6:.2f}", f"{r['seconds']:.0f}", *scores])
+            rows.append([name, f"{r['parameters'] / 1e6:.2f}", seconds(r), *scores])
     return table("Options;Million parameters;Seconds;Validation MRR;Test MRR", rows)
 
 
@@ -256,7 +261,7 @@ def sampled():
     rows = []
     for name, options in ("Whole graph", ""), ("4 neighbours", " --num-neighbors 4"):
         r = saved("accuracy")[f"fb15k-237 rgcn-distmult 0{options}"]
-        rows.append([name, share(r["test"]["mrr"]), f"{r['seconds']:.0f}", f"{r['gb']:.1f}"])
+        rows.append([name, share(r["test"]["mrr"]), seconds(r), f"{r['gb']:.1f}"])
     return table("Training;Test MRR;Seconds;GB", rows)
 
 
@@ -351,7 +356,9 @@ def memory():
 
 def filled(text):
     def block(match):
-        return f"<!-- {match[1]} -->\n{globals()[match[1]]()}\n<!-- end -->"
+        marks = {mark(row) for row in saved(match[1]).values()}
+        note = "\n\n† Measured on the older machine." if marks == {"†"} else ""
+        return f"<!-- {match[1]} -->\n{globals()[match[1]]()}{note}\n<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
 

@@ -181,7 +181,7 @@ def test_another_encoder_is_not_sampled():
     def factory(num_nodes, num_relations):
         return LinkPredictor(DistMult(num_nodes, num_relations, 4), Gain(4, 4))
 
-    with pytest.raises(ValueError, match="RGCN as the encoder"):
+    with pytest.raises(ValueError, match="a built-in encoder"):
         relkg.train(SMALL, factory, num_neighbors=2)
 
 

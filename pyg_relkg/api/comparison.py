@@ -43,6 +43,8 @@ def compare(
     if not models or options.get("all_facts"):
         raise ValueError("Expected at least one model, and held-out facts to compare them on")
     for model in models:  # A misspelt name should not show only after the others have trained.
+        if not isinstance(model, str):
+            raise ValueError("Expected each model's name; for a function, 'module:function'")
         if as_factory(model) is None:
             checked("link", {"model": model})
     given = given_settings("link", options.get("config"), {"minutes": minutes})

@@ -33,6 +33,7 @@ from pyg_relkg.training.trainer import Stage
 SKIP_CHOICE = {
     "num_bases",
     "with_full",
+    "weight_decay",
     "epochs",
     "minutes",
     "batch_size",
@@ -40,6 +41,8 @@ SKIP_CHOICE = {
     "embedding_channels",
 }
 """If one of these is given, there is no cross-validation."""
+FULL = {"num_bases": 0, "weight_decay": 0.0}
+"""The R-GCN paper's other recipe. Decay would soon erase full weights, which few labels use."""
 MIN_LABELS, MAX_FLOATS = 40, 1 << 28
 Classifier = EntityClassifier | ClassifierEnsemble
 
@@ -71,12 +74,12 @@ class ClassifierRecipe(Recipe):
     def choose(self, given: Mapping[str, Any]) -> Settings:
         bases_shrink_it = 2 * self.graph.num_relations > section("classify")["num_bases"]
         settings = self.settings(given if bases_shrink_it else {"num_bases": 0, **given})
-        options = [settings, self.settings({**settings, "num_bases": 0})]
+        options = [settings, self.settings({**settings, **FULL})]
         if given.keys() & SKIP_CHOICE or not self._can_cross_validate(options):
             return settings
         # The first rank chooses for all, since others may round differently.
         chosen = self.world.broadcast(
-            partial(self._cross_validated, options[: 1 + bases_shrink_it])
+            partial(self._cross_validated, options if bases_shrink_it else options[1:])
         )
         self._is_cross_validated = True
         return self.settings({**settings, **chosen})
@@ -103,7 +106,7 @@ class ClassifierRecipe(Recipe):
         kept, epochs = best_choice([found[0], found[-1]], y)
         has_both = len(kept) == len(options) == 2
         chosen = options[min(kept[0], len(options) - 1)]
-        return {"num_bases": chosen.num_bases, "epochs": epochs, "with_full": has_both}
+        return {name: chosen[name] for name in FULL} | {"epochs": epochs, "with_full": has_both}
 
     def _labels(self) -> Tensor:
         index = {label: i for i, label in enumerate(self.classes)}
@@ -184,7 +187,7 @@ class ClassifierRecipe(Recipe):
         return Stage(model, objective, self._optimizer(model, settings), schedule)
 
     def _optimizer(self, model: Classifier, settings: Settings) -> RowOptimizer:
-        first = [weight for member in members(model) for weight in member.convs[0].parameters()]
+        first = list(members(model)[0].convs[0].parameters())  # A second member has no decay.
         rest = [weight for weight in model.parameters() if weight not in set(first)]
         groups = [{"params": first, "weight_decay": settings.weight_decay}, {"params": rest}]
         return RowOptimizer(groups, "adam", settings.lr)

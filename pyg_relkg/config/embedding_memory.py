@@ -17,6 +17,7 @@ def embedding_need(model: LinkPredictor, settings: Settings, graph: KnowledgeGra
     """``model`` may be on the meta device."""
     width, queries = model.head.entity_channels, 2 * min(settings.batch_size, len(graph.train))
     working = 12 * queries * width + FLOATS_PER_TRIPLE * len(graph.train)
+    working += 6 * queries * model.head.inner_channels
     if settings.loss == "softmax":
         columns = min((settings.negatives or graph.num_nodes) + SLICE_SIZE, graph.num_nodes)
         candidates = -(-queries // SLICE_SIZE) * columns

@@ -182,7 +182,7 @@ class Classifier:
     embedding_channels: int = setting(
         0, "width of a learned vector for each entity; 0 for one-hot input", 0, MAX_WIDTH
     )
-    with_full: bool = setting(False, "also train a model with full weights, and average the two")
+    with_full: bool = setting(False, "average with a second model, of full weights and no decay")
 
 
 LINK_GROUPS = (

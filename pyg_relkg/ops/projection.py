@@ -28,7 +28,7 @@ class _Lengths(torch.autograd.Function):
 
         def measure(i: int) -> None:
             vectors, image, grams = parts[i], ctx.images[i], runs[i] @ runs[i].mT
-            torch.mm(vectors, grams.flatten(0, 1).T, out=image.flatten(1))
+            torch.mm(vectors, grams.to(x.dtype).flatten(0, 1).T, out=image.flatten(1))
             outs[i][:, : len(vectors)] = (vectors.unsqueeze(1) @ image.mT).squeeze(1).T
 
         run_products(measure, ctx.costs, x.device)
@@ -48,7 +48,7 @@ class _Lengths(torch.autograd.Function):
             d_parts[i].copy_((d_lengths.unsqueeze(1) @ ctx.images[i]).squeeze(1))
             weighted = (d_lengths.unsqueeze(2) * vectors.unsqueeze(1)).flatten(1)
             d_grams = (weighted.T @ vectors).unflatten(0, (rows[i], x.size(1)))
-            torch.bmm(d_grams, runs[i], out=d_runs[i])
+            torch.bmm(d_grams.to(x.dtype), runs[i], out=d_runs[i])
 
         run_products(differentiate, ctx.costs, x.device)
         return d_matrices, d_x, None

@@ -148,3 +148,6 @@ def test_the_run_has_what_cross_validation_chose(kept, bases, monkeypatch):
     run = relkg.classify(FACTS + [("p0", f"r{i}", "hall") for i in range(16)], LABELS)
     assert [member.convs[0].num_bases for member in members(run.model)] == bases
     assert len(run.history) == 3
+    groups = run.trainer().optimizer.param_groups
+    decayed = {weight for group in groups if group["weight_decay"] for weight in group["params"]}
+    assert [m.convs[0].weight in decayed for m in members(run.model)] == [bool(b) for b in bases]

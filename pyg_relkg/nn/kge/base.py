@@ -42,6 +42,8 @@ class ScoringHead(KGEModel):
     is_complex = False
     """Whether an entity is ``hidden_channels`` real parts followed by as many imaginary ones."""
     relation_shift: Tensor | None = None
+    inner_channels = 0
+    """The width of a layer inside :meth:`query`, if there is one, for estimates of memory."""
 
     def __init__(
         self,

@@ -48,7 +48,8 @@ class ConvE(ScoringHead):
         # The normalisation after each of these would cancel a bias.
         self.conv = torch.nn.Conv2d(1, num_filters, KERNEL, bias=False)
         pixels = (height - KERNEL + 1) * (width - KERNEL + 1)
-        self.lin = torch.nn.Linear(num_filters * pixels, hidden_channels, bias=False)
+        self.inner_channels = num_filters * pixels
+        self.lin = torch.nn.Linear(self.inner_channels, hidden_channels, bias=False)
         self.input_norm, self.conv_norm = QueryNorm(1), QueryNorm(num_filters)
         self.query_norm = QueryNorm(hidden_channels, QUERY_SCALE)
         self.reset_parameters()

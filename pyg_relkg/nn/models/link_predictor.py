@@ -89,7 +89,7 @@ class LinkPredictor(LinkModel):
         """Returns ``num_neighbors`` for each layer of the encoder, as a sampler takes it."""
         if not self.runs_by_layer:
             raise ValueError(
-                "Sampling needs RGCN as the encoder, with its own 'forward', no hooks and the "
+                "Sampling needs a built-in encoder, with its own 'forward', no hooks and the "
                 f"default flow (got {type(self.encoder).__name__})"
             )
         return [num_neighbors] * self.encoder.num_layers  # type: ignore[operator, union-attr]

@@ -11,6 +11,7 @@ from pyg_relkg.datasets import Family
 
 if __name__ == "__main__":
     for head in HEADS:
-        run = relkg.train(Family(), head, learn_reverse=False, hidden_channels=64, verbose=False)
+        exact = {"learn_reverse": False} if "learn_reverse" in HEADS[head].options else {}
+        run = relkg.train(Family(), head, hidden_channels=64, verbose=False, **exact)
         hits = run.evaluate_by("relation")["hits@1"]
         save("patterns", head, {pattern: hits[name] for name, pattern in Family.patterns.items()})

@@ -126,7 +126,8 @@ def answers():
         )
         paths = f"{r['with_path']:.0%}", f"{r['wins']:.0%}"
         times = (f"{1e3 * r[name]:.0f}" for name in ("query_seconds", "explain_seconds"))
-        rows.append([DATA.get(data, data), *gaps, *paths, *times, f"{r['relation_seconds']:.1f}"])
+        name = DATA.get(data, data) + mark(r)
+        rows.append([name, *gaps, *paths, *times, f"{r['relation_seconds']:.1f}"])
     header = "Data;Calibration, queries of facts;Calibration, drawn apart;With a path"
     codex = found["codex-s"]
     return (
@@ -155,7 +156,10 @@ def presets():
             mrrs = [row["test"]["mrr"] for row in found]
             spread = f" ({min(mrrs):.4f} to {max(mrrs):.4f}, {len(mrrs)} seeds)" * (len(mrrs) > 1)
             hits = (share(mean(found, "test", key)) for key in ("hits@1", "hits@10"))
-            cost = f"{mean(found, 'seconds'):.0f}", f"{mean(found, 'gb'):.1f}" if "gb" in found[0] else ""
+            cost = (
+                f"{mean(found, 'seconds'):.0f}",
+                f"{mean(found, 'gb'):.1f}" if "gb" in found[0] else "",
+            )
             mrr = share(statistics.mean(mrrs)) + spread.replace("0.", ".")
             rows.append([name, f"`{model}`", mrr, *hits, published[column], *cost])
     return table("Data;Model;MRR;Hits@1;Hits@10;Published;Seconds;GB", rows)
@@ -333,7 +337,7 @@ def reading():
 
 def classification():
     rows = [
-        [way, f"{r['mean']:.1f} ± {r['deviation']:.1f}", f"{r['seconds']:.1f}"]
+        [way, f"{r['mean']:.1f} ± {r['deviation']:.1f}", f"{r['seconds']:.1f}{mark(r)}"]
         for way, r in saved("classification").items()
     ]
     return table("Data and model;Accuracy, %;Seconds a run", rows)

@@ -32,6 +32,7 @@ ALLOWED: dict[str, Callable[..., Any]] = {
 
 
 LARGE = 1 << 24
+FORGOTTEN = object()
 
 
 class ForgetfulMemo(dict):
@@ -40,10 +41,10 @@ class ForgetfulMemo(dict):
     def __setitem__(self, key: int, value: Any) -> None:
         parts = value if isinstance(value, tuple) else [value]
         is_raw = any(isinstance(part, str | bytes) and len(part) >= LARGE for part in parts)
-        super().__setitem__(key, self if is_raw else value)
+        super().__setitem__(key, FORGOTTEN if is_raw else value)
 
     def __getitem__(self, key: int) -> Any:
-        if (value := super().__getitem__(key)) is self:
+        if (value := super().__getitem__(key)) is FORGOTTEN:
             raise pickle.UnpicklingError("two arrays share their raw form")
         return value
 

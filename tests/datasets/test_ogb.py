@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tarfile
 import tracemalloc
+import weakref
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
@@ -310,3 +311,5 @@ def test_large_arrays_are_unpickled_in_little_more_than_their_size(protocol, tmp
     tracemalloc.stop()
     assert all(np.array_equal(found[key], arrays[key]) for key in arrays)
     assert peak < 1.5 * sum(array.nbytes for array in arrays.values())
+    first = weakref.ref(found.pop("0"))
+    assert first() is None  # At once, and not when the garbage collector next runs.

@@ -40,6 +40,8 @@ def test_an_interrupted_comparison_goes_on(tmp_path):
 def test_a_wrong_name_is_refused_before_any_training(tmp_path):
     with pytest.raises(ValueError, match="tucker"):
         relkg.compare("family", ["complex", "tuker"], tmp_path / "out")
+    with pytest.raises(ValueError, match="module:function"):
+        relkg.compare("family", ["complex", print], tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -190,8 +190,9 @@ def equal_time():
     for data, name in DATA.items():
         curves = [runs(data, model)[0]["curve"] for model in ("rgcn-distmult", "distmult")]
         for limit in sorted(curve[-1][0] for curve in curves):
-            best = (max(mrr for time, mrr in curve if time <= limit) for curve in curves)
-            rows.append([name, f"{limit:.0f}", *map(share, best)])
+            so_far = ([mrr for time, mrr in curve if time <= limit] for curve in curves)
+            cells = (share(max(mrrs)) if mrrs else "not yet validated" for mrrs in so_far)
+            rows.append([name, f"{limit:.0f}", *cells])
     return table("Data;Seconds;`rgcn-distmult`;`distmult`", rows)
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ class World:
                 store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
                 backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
                 dist.init_process_group(backend, store=store, rank=rank, world_size=size)
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(_leave)
         if dist.get_world_size() > 1 and _collective_device().type == "cuda":
             _use_local_gpu()
         return World(dist.get_rank(), dist.get_world_size())
@@ -170,6 +171,14 @@ class World:
             for work in sending:
                 work.wait()
         return joined.to(own.device)
+
+
+def _leave() -> None:
+    # Gloo's threads need Python's lock to free their last tensors, and abort if it has shut down.
+    # A barrier would give them that time too, but could hang after an error in one rank.
+    time.sleep(0.1)
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _rows_in(grad: Tensor | None) -> int:

@@ -22,16 +22,20 @@ def entry_dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor, row_ptr: T
     )
 
 
+def _may_use_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+
+
 def cpu_has_bfloat16() -> bool:
     """Whether the CPU has the instructions, and torch may use oneDNN, which alone takes them."""
-    has_onednn = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
-    return has_onednn and torch.cpu._is_avx512_bf16_supported()
+    return _may_use_onednn() and torch.cpu._is_avx512_bf16_supported()
 
 
 def mkl_ignores_avx512() -> bool:
     """On AMD's CPUs, which alone have SSE4a, it does. oneDNN is then twice as fast."""
-    has_onednn = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
-    if not (has_onednn and torch.backends.mkl.is_available() and torch.__version__ >= "2.13"):
+    if not (
+        _may_use_onednn() and torch.backends.mkl.is_available() and torch.__version__ >= "2.13"
+    ):
         return False
     return all(torch.cpu.get_capabilities().get(name) for name in ("avx512_f", "sse4a"))
 

@@ -31,7 +31,7 @@ def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool = False) ->
     Rounding is for training, and not for distances, which are small differences of large products.
     """
     cost = a.numel() * b.size(1)
-    pays = cost >= LEAST_COST and a.is_cpu and a.dtype == b.dtype == torch.float32
+    pays = _is_large_on_cpu(a, cost) and b.dtype == a.dtype
     if pays and may_round and cpu_has_bfloat16():
         out.copy_((_rounded(a) @ _rounded(b))[: a.size(0), : b.size(1)])
     elif pays and cost >= ONEDNN_COST and mkl_ignores_avx512():
@@ -42,10 +42,14 @@ def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool = False) ->
 
 def rounding(x: Tensor, cost: int, is_training: bool) -> AbstractContextManager:
     """Autocast to bfloat16 for a training step's ``cost`` multiplications on ``x``, if it pays."""
-    suits = is_training and torch.is_grad_enabled() and x.is_cpu and x.dtype == torch.float32
-    if suits and cost >= LEAST_COST and cpu_has_bfloat16():
+    if is_training and torch.is_grad_enabled() and _is_large_on_cpu(x, cost) and cpu_has_bfloat16():
         return torch.autocast("cpu", torch.bfloat16)
     return nullcontext()
+
+
+def _is_large_on_cpu(x: Tensor, cost: int) -> bool:
+    """Whether another route than torch's usual one could pay for a product with ``x``."""
+    return cost >= LEAST_COST and x.is_cpu and x.dtype == torch.float32
 
 
 def _rounded(x: Tensor) -> Tensor:

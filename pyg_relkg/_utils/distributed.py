@@ -6,23 +6,26 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add, itemgetter
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pyg_relkg._utils.torch_internals import sparse_rows
+from pyg_relkg._utils.local_ranks import LocalRanks
 
 T = TypeVar("T")
-NO_GRADIENT, DENSE = -2, -1
-JOINED_BELOW = 1 << 18
-"""Smaller gradients travel in one message, since each message takes a round trip."""
+MAX_STACKED_BYTES = 1 << 28
+"""A sum through shared memory holds a copy for each rank, so a larger one is sent instead."""
 CPU = torch.device("cpu")
 LOST = (
     "Lost contact with another process of this job. To go on from the last checkpoint, start it "
     "again with --out and --resume"
 )
+_local: LocalRanks | None = None
+"""The short way to the other ranks, if there is one. It is global, as the process group is."""
 
 
 @contextmanager
@@ -32,8 +35,9 @@ def _connection_errors(failure: str = LOST) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise
-    except RuntimeError as error:
-        raise ConnectionError(f"{failure}. The cause: {str(error).splitlines()[0]}") from error
+    except (RuntimeError, OSError, EOFError) as error:
+        cause = (str(error) or "the connection was closed").splitlines()[0]
+        raise ConnectionError(f"{failure}. The cause: {cause}") from error
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class World:
     @staticmethod
     def join() -> "World":
         """The process group that exists, or the one that the environment describes."""
+        global _local
         if not (dist.is_available() and dist.is_initialized()):
             if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
                 return World()
@@ -57,9 +62,12 @@ class World:
                 backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
                 dist.init_process_group(backend, store=store, rank=rank, world_size=size)
             atexit.register(_leave)
-        if dist.get_world_size() > 1 and _collective_device().type == "cuda":
+        world = World(dist.get_rank(), dist.get_world_size())
+        if world.size > 1 and _collective_device().type == "cuda":
             _use_local_gpu()
-        return World(dist.get_rank(), dist.get_world_size())
+        elif world.size > 1:
+            _local = LocalRanks.connect(world.rank, world.gather)
+        return world
 
     @property
     def share(self) -> slice:
@@ -69,6 +77,9 @@ class World:
     def sum(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor
+        if local := _local_for(tensor):
+            with _connection_errors():
+                return torch.as_tensor(local.combine(tensor.numpy(), partial(reduce, add)))
         total = tensor.to(_collective_device(tensor.device), copy=True)
         with _connection_errors():
             dist.all_reduce(total)
@@ -93,7 +104,10 @@ class World:
             except (ValueError, OSError) as error:
                 outcome[1] = error
         with _connection_errors():
-            dist.broadcast_object_list(outcome, 0)
+            if _local is not None:
+                outcome = _local.combine(outcome, itemgetter(0))
+            else:
+                dist.broadcast_object_list(outcome, 0)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]
@@ -118,49 +132,36 @@ class World:
             modules: list[Any] = (
                 [torch] if device.type == "cpu" else [torch, torch.get_device_module(device)]
             )
-            for module in modules:
-                state = module.get_rng_state().to(_collective_device())
-                with _connection_errors():
-                    dist.broadcast(state, 0)
-                module.set_rng_state(state.cpu())
+            states = self.broadcast(lambda: [module.get_rng_state().numpy() for module in modules])
+            for module, state in zip(modules, states, strict=True):
+                module.set_rng_state(torch.from_numpy(state))
 
-    def sum_gradients(self, weights: Sequence[Tensor]) -> None:
-        """Gives each rank the sum of all ranks' gradients. A rank may lack any of them."""
-        if self.size == 1:
+    def sum_in_place(self, vectors: Sequence[Tensor]) -> None:
+        """Overwrites each of the large ``vectors`` with its sum over the ranks."""
+        size = self.size * sum(vector.nbytes for vector in vectors)
+        if size <= MAX_STACKED_BYTES and _local_for(*vectors):
+            stacks = self.concatenate([(vector[None], [1] * self.size) for vector in vectors])
+            for vector, stack in zip(vectors, stacks, strict=True):
+                torch.sum(stack, 0, out=vector)
             return
-        counts = torch.zeros(len(weights), self.size, dtype=torch.long)
-        counts[:, self.rank] = torch.tensor([_rows_in(weight.grad) for weight in weights])
-        small: dict[torch.dtype, list[Tensor]] = {}
-        for weight, each in zip(weights, self.sum(counts).tolist(), strict=True):
-            if DENSE in each and weight.numel() < JOINED_BELOW:
-                small.setdefault(weight.dtype, []).append(weight)
-            elif DENSE in each:
-                self._sum_dense([weight])
-            elif max(each) >= 0:  # NCCL cannot reduce sparse tensors.
-                self._join_sparse(weight, [max(0, count) for count in each])
-        for group in small.values():
-            self._sum_dense(group)
+        for vector in vectors:
+            total = vector.to(_collective_device(vector.device))
+            with _connection_errors():
+                dist.all_reduce(total)
+            vector.copy_(total)
 
-    def _sum_dense(self, weights: list[Tensor]) -> None:
-        grads = [torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in weights]
-        joined = torch.cat([g.flatten() for g in grads]) if grads[1:] else grads[0].flatten()
-        total = joined.to(_collective_device(joined.device))
-        with _connection_errors():
-            dist.all_reduce(total)
-        parts = total.to(joined.device).split([weight.numel() for weight in weights])
-        for weight, part in zip(weights, parts, strict=True):
-            weight.grad = part.view_as(weight)
+    def concatenate(self, parts: Sequence[tuple[Tensor, list[int]]]) -> list[Tensor]:
+        """All ranks' rows of each part, which is this rank's rows and every rank's number of them.
 
-    def _join_sparse(self, weight: Tensor, counts: list[int]) -> None:
-        nothing = weight.new_empty(0, dtype=torch.long), weight.detach()[:0]
-        own = nothing if weight.grad is None else sparse_rows(weight.grad)
-        rows, values = (self._joined_rows(part, counts) for part in own)
-        weight.grad = torch.sparse_coo_tensor(
-            rows.unsqueeze(0), values, weight.shape, check_invariants=False
-        )
+        The results are only to be read, and only until the next call of this or of a large sum.
+        """
+        if parts and (local := _local_for(*(own for own, _ in parts))):
+            with _connection_errors():
+                return local.concatenate(parts)
+        return [self._sent_rows(own, counts) for own, counts in parts]
 
-    def _joined_rows(self, own: Tensor, counts: list[int]) -> Tensor:
-        """All ranks' rows, in the order of the ranks. Each rank sends straight into its place."""
+    def _sent_rows(self, own: Tensor, counts: list[int]) -> Tensor:
+        """Each rank sends straight into its place."""
         joined = own.new_empty(sum(counts), *own.shape[1:]).to(_collective_device(own.device))
         parts = joined.split(counts)
         parts[self.rank].copy_(own)
@@ -173,18 +174,16 @@ class World:
         return joined.to(own.device)
 
 
+def _local_for(*tensors: Tensor) -> LocalRanks | None:
+    return _local if all(tensor.is_cpu for tensor in tensors) else None
+
+
 def _leave() -> None:
     # Gloo's threads need Python's lock to free their last tensors, and abort if it has shut down.
     # A barrier would give them that time too, but could hang after an error in one rank.
     time.sleep(0.1)
     if dist.is_initialized():
         dist.destroy_process_group()
-
-
-def _rows_in(grad: Tensor | None) -> int:
-    if grad is None:
-        return NO_GRADIENT
-    return len(sparse_rows(grad)[0]) if grad.is_sparse else DENSE
 
 
 def _collective_device(preferred: torch.device = CPU) -> torch.device:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg.training.divergence import divergence
+from pyg_relkg.training.gradients import sum_gradients
 from pyg_relkg.training.settings import Schedule
 
 Record = dict[str, Any]
@@ -168,7 +169,7 @@ class Trainer:
         loss = self.world.sum(loss.detach().float())
         if loss.is_cpu and not loss.isfinite():  # A GPU is asked only once an epoch.
             raise divergence(self.model, f"at step {step + 1}, where the loss is {float(loss)}")
-        self.world.sum_gradients(list(self.model.parameters()))
+        sum_gradients(list(self.model.parameters()), self.world)
         self.optimizer.step()
         self._read_clock()
         self._update_average(step)

@@ -1,5 +1,7 @@
 """What each rank of test_distributed.py checks. Every rank also works the answer out alone."""
 
+import errno
+import socket
 import sys
 from pathlib import Path
 
@@ -9,9 +11,11 @@ from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg import sampling
+from pyg_relkg._utils import distributed
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.datasets import Family
 from pyg_relkg.runs.job import Job
+from pyg_relkg.training.gradients import sum_gradients
 from tests.config.names import MODELS
 
 SMALL = Family(num_families=8)
@@ -29,7 +33,7 @@ def gradients(run, world):
     loss = torch.zeros(())
     if (draw := objective.draw(objective.batches()[0])) is not None:
         (loss := objective.loss(draw)).backward()
-    world.sum_gradients(weights := list(run.model.parameters()))
+    sum_gradients(weights := list(run.model.parameters()), world)
     weights = [weight for weight in weights if weight.grad is not None]
     assert weights
     kinds = [weight.grad.is_sparse for weight in weights]
@@ -54,6 +58,24 @@ def check_gradients(world, patch):
     runs += [relkg.classify(FACTS, LABELS, num_neighbors=-1, embedding_channels=4, **QUIET)]
     for run in runs:
         assert_close(gradients(run, world), gradients(run, ALONE), atol=1e-5, rtol=1e-4)
+
+
+def check_exchange(world):
+    """Messages that grow and shrink, of several types, to which a rank may add nothing."""
+    for counts in [0, 0], [3, 0], [0, 5], [70_000, 90_001], [1, 2]:
+        rows = [torch.arange(3.0 * n).view(n, 3) + 0.5 * rank for rank, n in enumerate(counts)]
+        own = rows[world.rank]
+        joined = world.concatenate([(own[:, 0].long(), counts), (own, counts)])
+        assert joined[0].equal(torch.cat(rows)[:, 0].long()) and joined[1].equal(torch.cat(rows))
+
+    vectors = [torch.arange(5.0) * (1 + world.rank), torch.ones(300_000).double()]
+    world.sum_in_place(vectors)
+    assert vectors[0].tolist() == [0, 3, 6, 9, 12] and (vectors[1] == 2).all()
+    assert world.sum(torch.tensor(1.5 + world.rank)).equal(torch.tensor(4.0))
+
+    torch.manual_seed(world.rank)
+    world.align_draws(torch.device("cpu"))
+    assert torch.rand(3).equal(torch.rand(3, generator=torch.Generator().manual_seed(0)))
 
 
 def check_runs(world, folder):
@@ -113,6 +135,14 @@ def check_runs(world, folder):
 if __name__ == "__main__":
     world = World.join()
     with pytest.MonkeyPatch.context() as patch:
+        assert distributed._local is not None or sys.platform != "linux"
         check_gradients(world, patch)
+        check_exchange(world)
+        # The second rank looks for the first one's socket in vain, as on another machine.
+        patch.setattr(socket.socket, "connect_ex", lambda *_: errno.ENOENT)
+        assert World.join() == world and distributed._local is None
+        check_gradients(world, patch)
+        check_exchange(world)
+    World.join()
     check_runs(world, Path(sys.argv[1]))
     Path(sys.argv[1], f"passed{world.rank}").touch()

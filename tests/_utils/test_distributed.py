@@ -15,6 +15,7 @@ import torch.distributed as dist
 import pyg_relkg as relkg
 from pyg_relkg._utils import distributed
 from pyg_relkg._utils.distributed import World
+from pyg_relkg.training.gradients import sum_gradients
 from tests.runs.test_folder import assert_same_run
 
 ENV = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -137,7 +138,7 @@ def test_gradients_on_the_cpu_cross_a_group_that_serves_only_gpus(monkeypatch):
     monkeypatch.setattr(dist, "all_reduce", all_reduce)
     monkeypatch.setattr(dist, "broadcast", broadcast)
     monkeypatch.setattr(torch.Tensor, "to", to)
-    World(0, 2).sum_gradients([dense, table.weight])
+    sum_gradients([dense, table.weight], World(0, 2))
     assert dense.grad.tolist() == [0.5, 0.5]
     assert table.weight.grad.to_dense().tolist() == [[0], [0.5], [0]]
 

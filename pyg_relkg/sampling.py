@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyg_relkg.ops.basic import pointers, sorted_values
 from pyg_relkg.ops.blocks import Blocks
+from pyg_relkg.ops.search import count_between
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
 SLICE_SIZE = 256
@@ -105,6 +106,7 @@ class SharedSampler:
         self.queries, self.counts, self.number = queries, counts, number
         position = torch.arange(len(queries), device=queries.tail.device)
         self._by_answer = sorted_values(position.add_(queries.tail, alpha=len(queries)))
+        self._answer_ptr = pointers(queries.tail, sum(counts))
 
     def __call__(self, batch: Tensor) -> list[Slice]:
         """Returns the slices of ``batch``: distinct positions in ``queries``, in rising order."""
@@ -162,8 +164,7 @@ class SharedSampler:
     def _answers_between(self, entity: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """How many of ``queries[low:high]`` does each entity answer?"""
         first = entity * len(self.queries)
-        start, end = (torch.searchsorted(self._by_answer, first + bound) for bound in (low, high))
-        return end - start
+        return count_between(self._by_answer, self._answer_ptr, entity, first + low, first + high)
 
     def _uniform(self, slices: int, device: torch.device) -> tuple[Tensor, Tensor]:
         """``[slices, draws]`` ids that repeat as little as they can, and each type's chance."""

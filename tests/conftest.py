@@ -8,7 +8,7 @@ import torch_geometric
 
 import pyg_relkg as relkg
 from pyg_relkg.cli import main
-from pyg_relkg.ops import dense, dispatch, grouped
+from pyg_relkg.ops import dense, dispatch, grouped, products
 from tests.runs import drugs
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
@@ -28,6 +28,9 @@ def layout(request, monkeypatch):
         monkeypatch.setattr(dense, "MAX_MESSAGE_ELEMENTS", 0)
     if request.param == "kernels":
         monkeypatch.setattr(dispatch, "LARGE", 0)
+        monkeypatch.setattr(products, "LEAST_COST", 0)
+        monkeypatch.setattr(products, "mkl_ignores_avx512", lambda: True)
+        monkeypatch.setattr(products, "cpu_has_bfloat16", lambda: False)
     monkeypatch.setattr(grouped, "use_tiles", lambda device: request.param == "tiles")
 
 

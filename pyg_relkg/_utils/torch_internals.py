@@ -1,5 +1,7 @@
 """Every private API of torch that we use. ``tests/_utils/test_internals.py`` checks each one."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -22,20 +24,19 @@ def entry_dots(left: Tensor, right: Tensor, row: Tensor, col: Tensor, row_ptr: T
     )
 
 
-def _may_use_onednn() -> bool:
+def may_use_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 def cpu_has_bfloat16() -> bool:
     """Whether the CPU has the instructions, and torch may use oneDNN, which alone takes them."""
-    return _may_use_onednn() and torch.cpu._is_avx512_bf16_supported()
+    return may_use_onednn() and torch.cpu._is_avx512_bf16_supported()
 
 
+@cache
 def mkl_ignores_avx512() -> bool:
-    """On AMD's CPUs, which alone have SSE4a, it does. oneDNN is then twice as fast."""
-    if not (
-        _may_use_onednn() and torch.backends.mkl.is_available() and torch.__version__ >= "2.13"
-    ):
+    """On AMD's CPUs, which alone have SSE4a, it does."""
+    if not (torch.backends.mkl.is_available() and torch.__version__ >= "2.13"):
         return False
     return all(torch.cpu.get_capabilities().get(name) for name in ("avx512_f", "sse4a"))
 

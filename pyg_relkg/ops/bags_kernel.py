@@ -5,11 +5,10 @@ from numpy import ndarray as Array
 from torch import Tensor
 
 from pyg_relkg.ops.basic import empty
-from pyg_relkg.ops.jit import kernel, launch
-from pyg_relkg.ops.simd import prefetch
+from pyg_relkg.ops.jit import fetch_row, kernel, launch
 
-AHEAD, LINE = 12, 16
-"""Rows are fetched this many entries early, by cache lines of this many numbers."""
+AHEAD = 12
+"""Rows are fetched this many entries early."""
 
 
 def sum_large_bags(x: Tensor, index: Tensor, ptr: Tensor, values: Tensor | None) -> Tensor:
@@ -31,9 +30,7 @@ def _sum(
         for j in range(width):
             total[j] = 0
         for entry in range(ptr[i], ptr[i + 1]):
-            later = index[min(entry + AHEAD, len(index) - 1)]
-            for j in range(0, width, LINE):
-                prefetch(x, later, j)
+            fetch_row(x, index[min(entry + AHEAD, len(index) - 1)])
             row, value = x[index[entry]], values[entry]
             for j in range(width):
                 total[j] += value * row[j]

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyg_relkg.ops.basic import empty
-from pyg_relkg.ops.blocks import Blocks, Kind
-from pyg_relkg.ops.products import quick_product
-from pyg_relkg.ops.threads import run_products
+from pyg_relkg.ops.blocks import Blocks, Kind, padded
+from pyg_relkg.ops.matrices import Runs, listed
+from pyg_relkg.ops.products import multiply
 
 
 def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Tensor:
@@ -17,24 +17,22 @@ def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind
 
 
 class _BlockProducts(torch.autograd.Function):
+    """A squared distance is ``|q|^2 + |c|^2 - 2 q . c``."""
+
     @staticmethod
     def forward(ctx: Any, query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Any:
         ctx.save_for_backward(query, candidates)
-        ctx.blocks, ctx.kind = blocks, kind
-        out = empty(query, len(query), max(blocks.columns))
-        lefts, outs = query.split(blocks.rows), out.split(blocks.rows)
-        rights = candidates.split(blocks.columns)
-
-        def compare(i: int) -> None:
-            left, right, scores = lefts[i], rights[i], outs[i][:, : blocks.columns[i]]
-            outs[i][:, blocks.columns[i] :] = 0
-            if kind == "distance":
-                torch.add(_squared_norms(left), _squared_norms(right).T, out=scores)
-                scores.addmm_(left, right.T, alpha=-2)
-            else:
-                quick_product(left, right.T, scores, kind == "dot")
-
-        run_products(compare, _costs(blocks, query), query.device)
+        ctx.blocks, ctx.kind, (rows, columns) = blocks, kind, blocks
+        out = empty(query, len(query), max(columns))
+        operands = Runs(query, rows), Runs(candidates, columns).mT, Runs(out, rows, columns)
+        if kind == "distance":
+            of_candidates = padded(_squared_norms(candidates), columns)
+            torch.index_select(of_candidates, 0, _block_of_row(blocks), out=out)
+            out += _squared_norms(query).unsqueeze(1)
+            multiply(*operands, factor=-2, adds=True)
+        else:
+            out[:, min(columns) :] = 0
+            multiply(*operands, may_round=kind == "dot")
         return out
 
     @staticmethod
@@ -42,29 +40,21 @@ class _BlockProducts(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (query, candidates), (rows, columns) = ctx.saved_tensors, ctx.blocks
         d_query, d_candidates = empty(query, *query.shape), empty(query, *candidates.shape)
-        grads, lefts, d_lefts = (each.split(rows) for each in (grad, query, d_query))
-        rights, d_rights = (each.split(columns) for each in (candidates, d_candidates))
-
-        def differentiate(i: int) -> None:
-            d_scores = grads[i][:, : columns[i]]
-            _gradient(d_scores, lefts[i], rights[i], d_lefts[i], ctx.kind)
-            _gradient(d_scores.T, rights[i], lefts[i], d_rights[i], ctx.kind)
-
-        run_products(differentiate, _costs(ctx.blocks, query), query.device)
+        d_scores, is_distance = Runs(grad.contiguous(), rows, columns), ctx.kind == "distance"
+        if is_distance:
+            parts = listed(d_scores)
+            by_row, by_column = (torch.cat([part.sum(dim) for part in parts]) for dim in (1, 0))
+            torch.mul(query, 2 * by_row.unsqueeze(1), out=d_query)
+            torch.mul(candidates, 2 * by_column.unsqueeze(1), out=d_candidates)
+        how = (-2 if is_distance else 1), is_distance, True
+        multiply(d_scores, Runs(candidates, columns), Runs(d_query, rows), *how)
+        multiply(d_scores.mT, Runs(query, rows), Runs(d_candidates, columns), *how)
         return d_query, d_candidates, None, None
 
 
-def _costs(blocks: Blocks, query: Tensor) -> list[int]:
-    return [rows * columns * query.size(1) for rows, columns in zip(*blocks, strict=True)]
+def _block_of_row(blocks: Blocks) -> Tensor:
+    return torch.repeat_interleave(torch.tensor(blocks.rows))
 
 
 def _squared_norms(x: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(x, dim=1, keepdim=True).square_()
-
-
-def _gradient(d_scores: Tensor, own: Tensor, other: Tensor, out: Tensor, kind: Kind) -> None:
-    if kind == "distance":
-        torch.mul(own, d_scores.sum(1, keepdim=True), out=out)
-        out.addmm_(d_scores, other, beta=2, alpha=-2)
-    else:
-        quick_product(d_scores, other, out, kind == "dot")
+    return torch.linalg.vector_norm(x, dim=1).square_()

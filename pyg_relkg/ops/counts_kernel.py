@@ -61,14 +61,15 @@ def _embed(
 ) -> None:
     for i in range(thread * len(start) // threads, (thread + 1) * len(start) // threads):
         x[i], edges = 0, 0
+        total = x[i]
         for entry in range(ptr[i], ptr[i + 1]):
             row = start[i] + entry - ptr[i]
             c, rel = count[row], row_rel[row]
             log_count[entry] = LOG1P[c] if c < len(LOG1P) else np.log1p(np.float32(c))
             if c > 0:
-                x[i] += weight[2 * rel] + weight[2 * rel + 1] * log_count[entry]
+                total += weight[2 * rel] + weight[2 * rel + 1] * log_count[entry]
                 edges += c
-        degree[i] = edges
+        x[i], degree[i] = total, edges
 
 
 @kernel

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from pyg_relkg.ops import descent as definitions
 from pyg_relkg.ops.descent import ADAGRAD_EPSILON, ADAM_EPSILON, BETA1, BETA2, Rule
-from pyg_relkg.ops.jit import kernel, launch, share
+from pyg_relkg.ops.jit import fetch_row, kernel, launch, share
+
+AHEAD = 2
 
 
 def descend_rows(rule: Rule, step: Tensor, rows: Tensor, grad: Tensor, *tables: Tensor) -> None:
@@ -49,6 +51,11 @@ def _descend(
     width = weights.shape[1]
     grad = np.empty(width, np.float32)
     for i in share(len(ids), thread, threads):
+        later = min(i + AHEAD, len(ids) - 1)
+        fetch_row(weights, ids[later])
+        fetch_row(squares, ids[later])
+        if is_adam:
+            fetch_row(means, ids[later])
         weight, mean, square = weights[ids[i]], means[ids[i]], squares[ids[i]]
         for j in range(width):
             grad[j] = weight_decay * weight[j]

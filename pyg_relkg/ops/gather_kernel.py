@@ -12,9 +12,10 @@ from torch.autograd.function import once_differentiable
 from pyg_relkg.ops.basic import dropout, empty
 from pyg_relkg.ops.buckets_kernel import into_buckets
 from pyg_relkg.ops.gather import Lookup
-from pyg_relkg.ops.jit import in_any_order, inline, kernel, launch, share
+from pyg_relkg.ops.jit import fetch_row, in_any_order, inline, kernel, launch, share
 
 NUM_MASKS = 1 << 14
+AHEAD = 2
 
 
 def gather_rows(
@@ -81,6 +82,13 @@ def _squared_modulus(real: Array, imaginary: Array, halves: int, j: int) -> Any:
     return real[j] * real[j] + np.float32(halves - 1) * imaginary[j] * imaginary[j]
 
 
+@inline
+def _place(part_ptr: Array, reader: int) -> tuple[Any, Any]:
+    """The part that has a wanted vector, and its row there."""
+    part = np.searchsorted(part_ptr, reader, side="right") - 1
+    return part, reader - part_ptr[part]
+
+
 @in_any_order
 def _power_sum(real: Array, imaginary: Array, halves: int, power: int) -> Any:
     total = np.float32(0)
@@ -107,7 +115,10 @@ def _gather(
 ) -> None:
     width = out.shape[1]
     for i in share(len(ids), thread, threads):
+        later = min(i + AHEAD, len(ids) - 1)
         for half in range(halves):
+            fetch_row(tables[half], ids[later])
+            fetch_row(out, halves * readers[min(ptr[later], len(readers) - 1)] + half)
             vector = tables[half][ids[i]]
             for reader in readers[ptr[i] : ptr[i + 1]]:
                 mask, row = sequence[start[reader] + half * width :], out[halves * reader + half]
@@ -142,16 +153,20 @@ def _gather_backward(
         if power == 3 and factor != 0:
             for j in range(width):
                 modulus[j] = np.sqrt(_squared_modulus(real, imaginary, halves, j))
+        later = min(i + AHEAD, len(ids) - 1)
         for half in range(halves):
+            fetch_row(tables[half], ids[later])
             total, vector = outs[half][i], tables[half][ids[i]]
             if factor == 0:
                 total[:] = 0
             else:
                 for j in range(width):
                     total[j] = factor * modulus[j] * vector[j]
-            for reader in readers[ptr[i] : ptr[i + 1]]:
-                part = np.searchsorted(part_ptr, reader, side="right") - 1
-                grad = d_parts[part][halves * (reader - part_ptr[part]) + half]
-                mask = sequence[start[reader] + half * width :]
+            for entry in range(ptr[i], ptr[i + 1]):
+                part, row = _place(part_ptr, readers[min(entry + AHEAD, len(readers) - 1)])
+                fetch_row(d_parts[part], halves * row + half)
+                part, row = _place(part_ptr, readers[entry])
+                grad = d_parts[part][halves * row + half]
+                mask = sequence[start[readers[entry]] + half * width :]
                 for j in range(width):
                     total[j] += grad[j] * mask[j]

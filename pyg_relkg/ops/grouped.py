@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_relkg.ops.basic import HUGE_BYTES, empty, expand_ranges, narrow, send
-from pyg_relkg.ops.products import quick_product
-from pyg_relkg.ops.threads import run_products
+from pyg_relkg._utils.torch_internals import is_transforming
+from pyg_relkg.ops import products
+from pyg_relkg.ops.basic import empty, expand_ranges, narrow, send
+from pyg_relkg.ops.matrices import Runs
 
 MAX_TILE = 512
 MERGED_WIDTH = 32
@@ -100,8 +101,10 @@ def _inverse(order: Tensor) -> Tensor:
 
 
 def matmul(x: Tensor, weight: Tensor) -> Tensor:
-    """``x @ weight``, with large results and gradients from :func:`empty`."""
-    if not x.is_cpu or len(x) * max(weight.shape[1], x.size(1)) * x.element_size() < HUGE_BYTES:
+    """``x @ weight``. On a CPU, a large one is by :func:`multiply` and into :func:`empty`."""
+    is_large = x.numel() * weight.size(1) >= 4 * products.LEAST_COST  # Pays for the Function too.
+    is_cast = torch.is_autocast_enabled("cpu") and torch.float32 in (x.dtype, weight.dtype)
+    if not (x.is_cpu and is_large and x.dtype == weight.dtype) or is_cast or is_transforming():
         return x @ weight
     return _Products.apply([x.size(0)], x, weight[None, None])
 
@@ -134,13 +137,6 @@ def _diagonal(merged: Tensor, shape: torch.Size) -> Tensor:
     return merged.view(groups, blocks, join, rows, join, cols).diagonal(0, 2, 4).movedim(-1, 2)
 
 
-def _split(x: Tensor, sizes: list[int], blocks: int) -> tuple[Tensor, ...]:
-    """Each group's rows, as ``[rows, width]`` or ``[blocks, rows, width / blocks]``."""
-    if blocks == 1:
-        return x.split(sizes)
-    return x.unflatten(1, (blocks, -1)).transpose(0, 1).split(sizes, dim=1)
-
-
 class _Products(torch.autograd.Function):
     """``x_g @ weight[g]`` for every group ``g``."""
 
@@ -150,20 +146,7 @@ class _Products(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         blocks = weight.size(1)
         out = empty(x, x.size(0), blocks * weight.size(3))
-        inputs, outputs = _split(x.detach(), sizes, blocks), _split(out, sizes, blocks)
-        matrices = weight.detach().squeeze(1).unbind()
-        used = [group for group, size in enumerate(sizes) if size > 0]
-
-        def multiply(i: int) -> None:
-            rows, matrix, result = inputs[used[i]], matrices[used[i]], outputs[used[i]]
-            if blocks == 1:
-                quick_product(rows, matrix, result)
-            else:  # BLAS takes a batch in one call only if its result is contiguous.
-                result.copy_(torch.bmm(rows, matrix))
-
-        run_products(
-            multiply, [sizes[group] * weight.shape[1:].numel() for group in used], x.device
-        )
+        products.multiply(Runs(x, sizes, blocks=blocks), weight, Runs(out, sizes, blocks=blocks))
         return out
 
     @staticmethod
@@ -186,10 +169,7 @@ class _Outers(torch.autograd.Function):
         ctx.sizes = sizes
         ctx.save_for_backward(x, y)
         out = empty(x, len(sizes), blocks, x.size(1) // blocks, y.size(1) // blocks)
-        product: Callable[..., object] = quick_product if blocks == 1 else torch.bmm
-        lefts, rights = _split(x.detach(), sizes, blocks), _split(y.detach(), sizes, blocks)
-        results, costs = out.squeeze(1).unbind(), [size * out.shape[1:].numel() for size in sizes]
-        run_products(lambda i: product(lefts[i].mT, rights[i], out=results[i]), costs, x.device)
+        products.multiply(Runs(x, sizes, blocks=blocks).mT, Runs(y, sizes, blocks=blocks), out)
         return out
 
     @staticmethod

@@ -13,11 +13,14 @@ from typing import Any
 import numba
 import torch
 from numba.core import event
+from numpy import ndarray as Array
 from torch import Tensor
 
 from pyg_relkg._utils.text import say
+from pyg_relkg.ops.simd import prefetch
 from pyg_relkg.ops.threads import in_threads
 
+CACHE_LINE = 64
 MAX_THREADS = 16
 """Each thread has its own copy of some gradients, so more would cost more than they save."""
 
@@ -68,6 +71,13 @@ def in_any_order(function: Callable[..., Any]) -> Callable[..., Any]:
 def share(size: int, thread: int, threads: int) -> range:
     """One thread's run of ``size`` items."""
     return range(size * thread // threads, size * (thread + 1) // threads)
+
+
+@inline
+def fetch_row(x: Array, row: int) -> None:
+    """Asks for a row that is soon needed. The CPU cannot foresee rows that are picked by id."""
+    for j in range(0, x.shape[1], CACHE_LINE // x.itemsize):
+        prefetch(x, row, j)
 
 
 def launch(function: Callable[..., None], size: int, *args: Any) -> None:

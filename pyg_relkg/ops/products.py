@@ -5,12 +5,18 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from pyg_relkg._utils.torch_internals import cpu_has_bfloat16, mkl_ignores_avx512, onednn_linear
+from pyg_relkg._utils.torch_internals import (
+    cpu_has_bfloat16,
+    is_transforming,
+    may_use_onednn,
+    mkl_ignores_avx512,
+    onednn_linear,
+)
+from pyg_relkg.ops.matrices import Matrices, listed, whole
+from pyg_relkg.ops.threads import run_products
 
-LEAST_COST = 1 << 23
-"""A product of fewer multiplications would not earn its casts back."""
-ONEDNN_COST = 1 << 28
-"""From this many, oneDNN gains in float32, although it generates code for each shape."""
+LEAST_COST = 1 << 22
+"""A product of fewer multiplications would not earn back its casts, or a kernel's launch."""
 MULTIPLE = 32
 WIDE = 1 << 20
 
@@ -19,25 +25,65 @@ def dot_products(x: Tensor, table: Tensor) -> Tensor:
     """``x @ table.T`` in full precision. With a large table, oneDNN is well ahead of MKL."""
     is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
     is_float = all(t.is_cpu and t.dtype == torch.float32 and t.dim() == 2 for t in (x, table))
-    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    has_both = torch.backends.mkl.is_available() and may_use_onednn()
     if is_plain and is_float and has_both and table.numel() >= WIDE and len(x) > 0:
         return onednn_linear(x.contiguous(), table.contiguous())
     return x @ table.T
 
 
-def quick_product(a: Tensor, b: Tensor, out: Tensor, may_round: bool = False) -> None:
-    """Writes ``a @ b`` into ``out``, through bfloat16 if it may and the CPU has that.
+def multiply(
+    a: Matrices,
+    b: Matrices,
+    out: Matrices,
+    factor: float = 1,
+    adds: bool = False,
+    may_round: bool = False,
+) -> None:
+    """Writes ``factor * a[i] @ b[i]`` into each ``out[i]``, without a gradient.
 
-    Rounding is for training, and not for distances, which are small differences of large products.
+    Args:
+        a: The left factors.
+        b: The right factors.
+        out: The results. They must not overlap.
+        factor: Scales the products.
+        adds: Whether the products are added to what ``out`` holds.
+        may_round: Whether the factors may be rounded to bfloat16, if the CPU is quicker with that.
+            That is for training, and not for a small difference of large products.
     """
-    cost = a.numel() * b.size(1)
-    pays = _is_large_on_cpu(a, cost) and b.dtype == a.dtype
-    if pays and may_round and cpu_has_bfloat16():
-        out.copy_((_rounded(a) @ _rounded(b))[: a.size(0), : b.size(1)])
-    elif pays and cost >= ONEDNN_COST and mkl_ignores_avx512():
-        out.copy_(onednn_linear(a, b.T if b.is_contiguous() else b.T.contiguous()))
-    else:
-        torch.mm(a, b, out=out)
+    if _suits_kernel(a, b, out):
+        from pyg_relkg.ops import products_kernel
+
+        return products_kernel.multiply(a, b, out, factor, adds, may_round and cpu_has_bfloat16())
+    jobs = [job for job in zip(*map(listed, (a, b, out)), strict=True) if job[2].numel() > 0]
+    costs = [result.numel() * left.size(-1) for left, _, result in jobs]
+
+    def multiply_one(i: int) -> None:
+        left, right, result = jobs[i]
+        if result.dim() == 3 and not result.is_contiguous():  # BLAS would take them one by one.
+            result.copy_(torch.baddbmm(result, left, right, beta=int(adds), alpha=factor))
+        elif result.dim() == 3:
+            result.baddbmm_(left, right, beta=int(adds), alpha=factor)
+        elif may_round and _is_large_on_cpu(left, costs[i]) and cpu_has_bfloat16():
+            product = (_rounded(left) @ _rounded(right))[: len(left), : right.size(1)]
+            (result if adds else result.zero_()).add_(product, alpha=factor)
+        else:
+            result.addmm_(left, right, beta=int(adds), alpha=factor)
+
+    return run_products(multiply_one, costs, whole(out).device)
+
+
+def _suits_kernel(a: Matrices, b: Matrices, out: Matrices) -> bool:
+    """Where MKL leaves AVX-512 unused, the kernel is twice as fast."""
+    left, right, result = tensors = whole(a), whole(b), whole(out)
+    cost = left.numel() * result.size(-1)
+    return (
+        all(_is_large_on_cpu(tensor, cost) for tensor in tensors)
+        and 1 in left.stride()[-2:]
+        and 1 in right.stride()[-2:]
+        and result.stride(-1) == 1
+        and mkl_ignores_avx512()
+        and not is_transforming()
+    )
 
 
 def rounding(x: Tensor, cost: int, is_training: bool) -> AbstractContextManager:

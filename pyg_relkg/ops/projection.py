@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_relkg.ops.basic import empty
 from pyg_relkg.ops.blocks import Blocks
+from pyg_relkg.ops.products import multiply
 from pyg_relkg.ops.threads import run_products
 
 
@@ -23,12 +24,14 @@ class _Lengths(torch.autograd.Function):
         out, ctx.blocks = x.new_zeros(len(matrices), max(blocks.columns)), blocks
         ctx.costs = [m * c * x.size(1) ** 2 for m, c in zip(*blocks, strict=True)]
         ctx.images = [x.new_empty(c, m, x.size(1)) for m, c in zip(*blocks, strict=True)]
-        runs, outs = matrices.split(blocks.rows), out.split(blocks.rows)
+        every_gram = empty(x, len(matrices), x.size(1), x.size(1))
+        multiply(matrices, matrices.mT, every_gram)
+        grams, outs = every_gram.split(blocks.rows), out.split(blocks.rows)
         parts = x.split(blocks.columns)
 
         def measure(i: int) -> None:
-            vectors, image, grams = parts[i], ctx.images[i], runs[i] @ runs[i].mT
-            torch.mm(vectors, grams.to(x.dtype).flatten(0, 1).T, out=image.flatten(1))
+            vectors, image = parts[i], ctx.images[i]
+            multiply(vectors, grams[i].flatten(0, 1).T, image.flatten(1))
             outs[i][:, : len(vectors)] = (vectors.unsqueeze(1) @ image.mT).squeeze(1).T
 
         run_products(measure, ctx.costs, x.device)
@@ -40,15 +43,16 @@ class _Lengths(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (matrices, x), (rows, columns) = ctx.saved_tensors, ctx.blocks
         d_matrices, d_x = empty(x, *matrices.shape), empty(x, *x.shape)
-        grads, runs, d_runs = (each.split(rows) for each in (grad, matrices, d_matrices))
+        every_d_gram = empty(x, len(matrices), x.size(1), x.size(1))
+        grads, d_grams = grad.split(rows), every_d_gram.split(rows)
         parts, d_parts = x.split(columns), d_x.split(columns)
 
         def differentiate(i: int) -> None:
             vectors, d_lengths = parts[i], 2 * grads[i][:, : columns[i]].T.contiguous()  # [C, m]
             d_parts[i].copy_((d_lengths.unsqueeze(1) @ ctx.images[i]).squeeze(1))
             weighted = (d_lengths.unsqueeze(2) * vectors.unsqueeze(1)).flatten(1)
-            d_grams = (weighted.T @ vectors).unflatten(0, (rows[i], x.size(1)))
-            torch.bmm(d_grams.to(x.dtype), runs[i], out=d_runs[i])
+            multiply(weighted.T, vectors, d_grams[i].flatten(0, 1), may_round=True)
 
         run_products(differentiate, ctx.costs, x.device)
+        multiply(every_d_gram, matrices, d_matrices, may_round=True)
         return d_matrices, d_x, None

@@ -7,6 +7,7 @@ The arithmetic is strict: NaN and infinity behave as they do in PyTorch.
 
 import operator
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, TypeAlias
 
 import torch
@@ -19,7 +20,6 @@ from numba.extending import (
     models,
     register_model,
     type_callable,
-    typeof_impl,
     unbox,
 )
 from torch import Tensor
@@ -39,7 +39,8 @@ class Rows:
         if tensor.dtype != torch.float32 or not tensor.is_cpu:
             raise ValueError(f"Expected float32 on the CPU (got {tensor.dtype} on {tensor.device})")
         self.tensor = tensor.detach().contiguous()
-        self.address, self.width = self.tensor.data_ptr(), tensor.size(-1)
+        self.address = self.tensor.data_ptr()
+        self._numba_type_ = _rows_type(tensor.size(-1))  # Quicker for Numba to find than `typeof`.
 
 
 class RowType(types.Type):
@@ -66,9 +67,9 @@ class RowsModel(models.PrimitiveModel):
         super().__init__(manager, rows, FLOAT.as_pointer())
 
 
-@typeof_impl.register(Rows)
-def _type_of_rows(rows: Rows, context: Any) -> RowsType:
-    return RowsType(rows.width)
+@cache
+def _rows_type(width: int) -> RowsType:
+    return RowsType(width)
 
 
 @unbox(RowsType)
@@ -207,13 +208,16 @@ def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
         place = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
         data = context.make_array(array)(context, builder, args[0])
         pointer = cgutils.get_item_pointer(context, builder, array, data, place)
-        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, keep, of_data = INT(0), INT(3), INT(1)
-        builder.call(function, [pointer, for_reading, keep, of_data])
+        build_prefetch(builder, builder.bitcast(pointer, cgutils.voidptr_t))
 
     return types.none(array, row, column), lower
+
+
+def build_prefetch(builder: Any, pointer: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading, keep, of_data = INT(0), INT(3), INT(1)
+    builder.call(function, [pointer, for_reading, keep, of_data])
 
 
 def _channels(context: Any, builder: Any, kinds: Any, args: Any) -> Iterator[Any]:

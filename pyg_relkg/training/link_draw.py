@@ -133,11 +133,11 @@ class LinkSampler:
         All ranks take the same random numbers, but each does the index work of its own part.
         """
         batch, world = batch.sort().values, self.world
-        triples, is_shared = self.triples[batch], self.terms.loss == "softmax"
+        is_shared = self.terms.loss == "softmax"
         if world.rank >= (num_parts := self.shared.count(batch) if is_shared else len(batch)):
             return None
-        queries = self._shared_queries(batch) if is_shared else self._separate_queries(triples)
-        all_relation_triples = self._relation_triples(triples)
+        queries = self._shared_queries(batch) if is_shared else self._separate_queries(batch)
+        all_relation_triples = self._relation_triples(batch)
         relation_triples = all_relation_triples[world.rank :: min(num_parts, world.size)]
 
         wanted = queries.anchor, queries.candidates, relation_triples.head, relation_triples.tail
@@ -184,7 +184,8 @@ class LinkSampler:
             anchor_allowed=anchor_allowed,
         )
 
-    def _separate_queries(self, triples: Triples) -> Queries:
+    def _separate_queries(self, batch: Tensor) -> Queries:
+        triples = self.triples[batch]
         negatives, mask = self.filtered(triples, self.terms.negatives)
         share = self.world.share
         own = triples[share]
@@ -199,11 +200,11 @@ class LinkSampler:
             anchor_allowed=None,
         )
 
-    def _relation_triples(self, triples: Triples) -> Triples:
+    def _relation_triples(self, batch: Tensor) -> Triples:
         """Some of a batch's triples, each in its forward direction."""
-        count = min(-(-len(triples) // 2), self.terms.relation_rows or len(triples))
-        shuffled = torch.randperm(len(triples))
-        some = triples[shuffled[: count if self.terms.relation_weight > 0 else 0]]
+        count = min(-(-len(batch) // 2), self.terms.relation_rows or len(batch))
+        shuffled = torch.randperm(len(batch))
+        some = self.triples[batch[shuffled[: count if self.terms.relation_weight > 0 else 0]]]
         is_reversed = some.rel >= self.graph.num_relations
         turned = some.flip(-self.graph.num_relations)
         return Triples(*torch.where(is_reversed, turned.stack(), some.stack()))

@@ -44,8 +44,9 @@ class PathOptimizer(torch.optim.Optimizer):
             state["step"] = state["step"].to(weight.device)  # Loading leaves it on the CPU.
         warmth = min(1, (int(self.state[others[0]]["step"]) + 1) / WARM_UP_STEPS)
         self._adamw(others, warmth * self.param_groups[0]["lr"])
-        for weight in matrices:
-            self._muon(weight, warmth * self.param_groups[1]["lr"])
+        for shape in dict.fromkeys(weight.shape for weight in matrices):
+            alike = [weight for weight in matrices if weight.shape == shape]
+            self._muon(alike, warmth * self.param_groups[1]["lr"])
 
     def _adamw(self, weights: list[Tensor], lr: float) -> None:
         states = [self.state[weight] for weight in weights]
@@ -66,21 +67,27 @@ class PathOptimizer(torch.optim.Optimizer):
             maximize=False,
         )
 
-    def _muon(self, weight: Tensor, lr: float) -> None:
+    def _muon(self, weights: list[Tensor], lr: float) -> None:
+        """Weights of one shape share each operation, as those cost more than their arithmetic."""
+        directions = _orthogonalize(torch.stack([self._direction(weight) for weight in weights]))
+        tallness = max(1, directions.size(1) / directions.size(2))
+        for weight, direction in zip(weights, directions, strict=True):
+            weight.mul_(1 - lr * self.defaults["weight_decay"])
+            weight.sub_(direction, alpha=lr * tallness**0.5)
+
+    def _direction(self, weight: Tensor) -> Tensor:
         assert weight.grad is not None
         if not (state := self.state[weight]):
             state["exp_avg"] = torch.zeros_like(weight)
-        direction = weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - BETA1), BETA1)
-        weight.mul_(1 - lr * self.defaults["weight_decay"])
-        tallness = max(1, weight.size(0) / weight.size(1))
-        weight.sub_(_orthogonalize(direction), alpha=lr * tallness**0.5)
+        return weight.grad.lerp(state["exp_avg"].lerp_(weight.grad, 1 - BETA1), BETA1)
 
 
 def _orthogonalize(x: Tensor) -> Tensor:
-    if x.size(0) > x.size(1):
-        return _orthogonalize(x.T).T
-    (a, b, c), x = NEWTON_SCHULZ, x / (x.norm() + 1e-12)
+    """Of ``[matrices, rows, columns]``."""
+    if x.size(1) > x.size(2):
+        return _orthogonalize(x.mT).mT
+    (a, b, c), x = NEWTON_SCHULZ, x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = x @ x.T
-        x = x.addmm(gram.addmm(gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), x, beta=a)
     return x

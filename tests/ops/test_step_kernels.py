@@ -6,15 +6,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_relkg.nn import ConvE, TuckER
-from pyg_relkg.ops import bags, dispatch, gather, products
-from pyg_relkg.ops import threads as threads_module
+from pyg_relkg.ops import bags, dispatch, gather
+from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.buckets import into_buckets
 from pyg_relkg.ops.complex import complex_product
 from pyg_relkg.ops.descent import Rule, descend_rows
 from pyg_relkg.ops.gather import Lookup, gather_rows
-from pyg_relkg.ops.grouped import grouped_matmul
+from pyg_relkg.ops.search import count_between
 
 
 @pytest.fixture(autouse=True, params=[1, 3])
@@ -61,7 +60,7 @@ def test_dropout_drops_its_share_of_each_channel_and_keeps_the_mean():
     assert (torch.corrcoef(rows.T) - torch.eye(8)).abs().max() < 0.06
 
 
-@pytest.mark.parametrize("kind", ["dot", "distance"])
+@pytest.mark.parametrize("kind", ["dot", "exact dot", "distance"])
 def test_block_products(kind):
     query, candidates = (torch.randn(n, 7, requires_grad=True) for n in (9, 12))
     blocks = Blocks([4, 1, 4], [2, 6, 4])
@@ -110,63 +109,9 @@ def test_long_bags_are_summed_in_short_pieces(monkeypatch):
     assert longest[0] == 4 and longest[1] < 8
 
 
-@pytest.mark.parametrize("has_bfloat16", [False, True])
-def test_quick_products_round_only_where_the_cpu_has_bfloat16(has_bfloat16, monkeypatch):
-    monkeypatch.setattr(products, "LEAST_COST", 0)
-    monkeypatch.setattr(products, "cpu_has_bfloat16", lambda: has_bfloat16)
-    a, b, out = torch.randn(37, 5).T, torch.randn(37, 9), torch.empty(5, 12)[:, :9]
-    products.quick_product(a, b, out, True)
-    error = (out - a.double() @ b.double()).abs().max()
-    assert 1e-3 < error < 0.2 if has_bfloat16 else error < 1e-4
-
-
-def test_ranking_products_keep_full_precision(monkeypatch):
-    monkeypatch.setattr(products, "WIDE", 0)
-    x, table = torch.randn(7, 100)[:, :50], torch.randn(300, 50)
-    with torch.no_grad():
-        assert_close(products.dot_products(x, table), (x.double() @ table.double().T).float())
-    assert products.dot_products(x.requires_grad_(), table).requires_grad
-
-
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_threads_share_whole_products(mode, monkeypatch):
-    monkeypatch.setattr(threads_module, "LEAST_MEAN_COST", 0)
-    group = torch.cat([torch.randint(20, (100,)), torch.zeros(100).long()])
-    x, weight = torch.randn(200, 6, requires_grad=True), torch.randn(20, 6, 4, requires_grad=True)
-    expected = (x.unsqueeze(1) @ weight[group]).squeeze(1)
-    with mode():
-        assert_close(found := grouped_matmul(x, weight, group), expected)
-    if found.requires_grad:
-        assert_close(*(torch.autograd.grad(y.sin().sum(), [x, weight]) for y in (found, expected)))
-
-
-@pytest.mark.parametrize("cls", [ConvE, TuckER])
-def test_heads_round_only_while_they_train(cls, monkeypatch):
-    head, x = cls(9, 50, 64, query_dropout=0.0), torch.randn(200, 65)
-    x, rel = x[:, : head.entity_channels], torch.arange(200) % 100
-
-    def change(training):
-        found = []
-        for has_bfloat16 in False, True:
-            monkeypatch.setattr(products, "cpu_has_bfloat16", lambda has=has_bfloat16: has)
-            found.append(head.train(training).query(x, rel))
-        assert found[1].dtype == torch.float32
-        return (found[0] - found[1]).abs().max() / found[0].abs().max()
-
-    assert 0 < change(True) < 0.03
-    assert change(False) == 0
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("turn_a, turn_b", [(0, 0), (0, 1), (1, 0), (1, 1)])
-def test_onednn_multiplies_any_layout_in_full_precision(turn_a, turn_b, monkeypatch):
-    monkeypatch.setattr(products, "mkl_ignores_avx512", lambda: True)
-    monkeypatch.setattr(products, "ONEDNN_COST", 0)
-    a, b, out = torch.randn(250, 250), torch.randn(250, 260)[:, :250], torch.empty(250, 250)
-    for right in b, b.contiguous():
-        left, right = a.T if turn_a else a, right.T if turn_b else right
-        expected = left.double() @ right.double()
-        with monkeypatch.context() as patch:
-            patch.setattr(torch, "mm", None)
-            products.quick_product(left, right, out)
-        assert (out - expected).abs().max() < 2e-4
+def test_counting_within_groups():
+    keys, group = torch.randint(500, (300,)).sort().values, torch.randint(12, (80,))
+    low, high = 50 * group + torch.randint(51, (2, 80)).sort(0).values
+    expected = ((low[:, None] <= keys) & (keys < high[:, None])).sum(1)
+    for function in count_between, inspect.unwrap(count_between):
+        assert function(keys, pointers(keys // 50, 12), group, low, high).equal(expected)

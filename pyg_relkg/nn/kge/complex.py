@@ -3,6 +3,7 @@ from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.ops.complex import complex_product, conjugate
+from pyg_relkg.ops.grouped import matmul
 
 
 class ComplEx(ScoringHead):
@@ -40,4 +41,4 @@ class ComplEx(ScoringHead):
         return conjugate(relation)
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
-        return complex_product(x, y, conjugate_first=True) @ self.forward_relations().T
+        return matmul(complex_product(x, y, conjugate_first=True), self.forward_relations().T)

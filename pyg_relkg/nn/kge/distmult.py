@@ -1,6 +1,7 @@
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.ops.grouped import matmul
 
 
 class DistMult(ScoringHead):
@@ -31,4 +32,4 @@ class DistMult(ScoringHead):
         return relation
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x * y) @ self.forward_relations().T
+        return matmul(x * y, self.forward_relations().T)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.ops.grouped import grouped_matmul, looked_up_matmul
+from pyg_relkg.ops.grouped import grouped_matmul, looked_up_matmul, matmul
 
 
 class RESCAL(ScoringHead):
@@ -51,4 +51,4 @@ class RESCAL(ScoringHead):
         return self._matrices(relation).mT.flatten(1)
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x.unsqueeze(2) * y.unsqueeze(1)).flatten(1) @ self.forward_relations().T
+        return matmul(self.forward_relations(), (x.unsqueeze(2) * y.unsqueeze(1)).flatten(1).T).T

@@ -4,7 +4,7 @@ from torch import Tensor
 from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm, running_statistics
 from pyg_relkg.ops.basic import dropout
-from pyg_relkg.ops.grouped import looked_up_matmul
+from pyg_relkg.ops.grouped import looked_up_matmul, matmul
 from pyg_relkg.ops.products import rounding
 
 
@@ -53,7 +53,7 @@ class TuckER(ScoringHead):
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         def matrices(rel: Tensor) -> Tensor:
             with rounding(x, len(rel) * self.core.weight.numel(), self.training):
-                return (self.relation(rel) @ self.core.weight).unflatten(1, (x.size(1), -1))
+                return matmul(self.relation(rel), self.core.weight).unflatten(1, (x.size(1), -1))
 
         query = looked_up_matmul(self.input_norm(x), matrices, rel_type, 2 * self.num_relations)
         return dropout(self.query_norm(query), self.query_dropout, self.training)

@@ -11,6 +11,7 @@ from torch.nn import Embedding, LayerNorm, Linear, ModuleDict, Parameter
 from pyg_relkg.nn.models.features import mean_and_spread
 from pyg_relkg.nn.models.path_graph import PathGraph, TypeFeatures
 from pyg_relkg.ops.counts import embed_counts
+from pyg_relkg.ops.grouped import matmul
 from pyg_relkg.ops.walk import Reach
 
 MAX_SPREAD = 1e30
@@ -87,8 +88,12 @@ class ProfileEncoder(torch.nn.Module):
             inside = features.covers(node).nonzero().view(-1)
             lin: Any = self.feature_lins[str(features.node_type)]
             x = x.index_add(0, inside, lin.project(features, node[inside]))
-        x = self.lin(self.norm(x)).addr_(degree.log1p(), self.degree).relu_()
-        return x, self.context_lin(x)
+        x = _linear(self.norm(x), self.lin).addr_(degree.log1p(), self.degree).relu_()
+        return x, _linear(x, self.context_lin)
+
+
+def _linear(x: Tensor, lin: Linear) -> Tensor:
+    return matmul(x, lin.weight.T).add_(lin.bias)
 
 
 class Profiles:
@@ -144,6 +149,10 @@ class Profiles:
         if len(changed) > 0:
             row = _with_own_rows(row, graph, len(kinds))
             parts.append((graph.adjacency.row_count, changed))
+        if len(kinds) <= CHUNK_SIZE:
+            encoded = zip(*(self.encoder(graph, *part) for part in parts), strict=True)
+            profile, context = map(torch.cat, encoded)
+            return ProfileTable(profile, context, row)
 
         # Filled in place, since joining the parts would hold a large graph's table twice.
         lin, size, start = self.encoder.context_lin, len(kinds) + len(changed), 0

@@ -13,7 +13,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import softmax
 
 from pyg_relkg.nn import RGCN, FastRGCNConv, RGCNConv
-from pyg_relkg.ops import bags, basic, grouped
+from pyg_relkg.ops import bags, basic, grouped, products
 
 FORMS = [{}, {"num_bases": 3}, {"num_blocks": 2}]
 forms = pytest.mark.parametrize("form", FORMS, ids=["full", "bases", "blocks"])
@@ -76,7 +76,7 @@ def test_equals_the_dense_formula(form, fuse, seed, layout):
 @pytest.mark.parametrize("width, blocks", [(40, 20), (48, 2), (35, 7), (12, 1)])
 def test_merged_blocks_and_chunked_sums(width, blocks, layout, monkeypatch):
     for module in basic, bags, grouped:
-        monkeypatch.setattr(module, "HUGE_BYTES", 1024)
+    monkeypatch.setattr(products, "LEAST_COST", 0)
     conv, x, edges = (
         layer(width, width, 5, num_blocks=blocks),
         features(40, width),

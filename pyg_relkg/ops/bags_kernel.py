@@ -7,8 +7,8 @@ from torch import Tensor
 from pyg_relkg.ops.basic import empty
 from pyg_relkg.ops.jit import fetch_row, kernel, launch
 
-AHEAD = 12
-"""Rows are fetched this many entries early."""
+NUMBERS_AHEAD = 1536
+"""Rows are fetched early, by as many entries as have this many numbers."""
 
 
 def sum_large_bags(x: Tensor, index: Tensor, ptr: Tensor, values: Tensor | None) -> Tensor:
@@ -22,6 +22,7 @@ def _sum(
     thread: int, threads: int, x: Array, index: Array, ptr: Array, values: Array, out: Array
 ) -> None:
     width = x.shape[1]
+    ahead = max(4, NUMBERS_AHEAD // max(16, width))
     # Each thread takes the rows that start in its share of the entries.
     first = np.searchsorted(ptr, len(index) * thread // threads)
     last = np.searchsorted(ptr, len(index) * (thread + 1) // threads)
@@ -30,7 +31,7 @@ def _sum(
         for j in range(width):
             total[j] = 0
         for entry in range(ptr[i], ptr[i + 1]):
-            fetch_row(x, index[min(entry + AHEAD, len(index) - 1)])
+            fetch_row(x, index[min(entry + ahead, len(index) - 1)])
             row, value = x[index[entry]], values[entry]
             for j in range(width):
                 total[j] += value * row[j]

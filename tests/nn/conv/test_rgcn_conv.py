@@ -75,8 +75,9 @@ def test_equals_the_dense_formula(form, fuse, seed, layout):
 
 @pytest.mark.parametrize("width, blocks", [(40, 20), (48, 2), (35, 7), (12, 1)])
 def test_merged_blocks_and_chunked_sums(width, blocks, layout, monkeypatch):
-    for module in basic, bags, grouped:
     monkeypatch.setattr(products, "LEAST_COST", 0)
+    for module in basic, bags:
+        monkeypatch.setattr(module, "HUGE_BYTES", 1024)
     conv, x, edges = (
         layer(width, width, 5, num_blocks=blocks),
         features(40, width),

@@ -1,5 +1,6 @@
 """The function of ``blocks`` for the CPU, where a product for each block beats padding."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,9 +47,12 @@ class _BlockProducts(torch.autograd.Function):
             by_row, by_column = (torch.cat([part.sum(dim) for part in parts]) for dim in (1, 0))
             torch.mul(query, 2 * by_row.unsqueeze(1), out=d_query)
             torch.mul(candidates, 2 * by_column.unsqueeze(1), out=d_candidates)
-        how = (-2 if is_distance else 1), is_distance, True
-        multiply(d_scores, Runs(candidates, columns), Runs(d_query, rows), *how)
-        multiply(d_scores.mT, Runs(query, rows), Runs(d_candidates, columns), *how)
+        # Unlike a distance, its gradient can do without the last digits.
+        product = partial(
+            multiply, factor=-2 if is_distance else 1, adds=is_distance, may_round=True
+        )
+        product(d_scores, Runs(candidates, columns), Runs(d_query, rows))
+        product(d_scores.mT, Runs(query, rows), Runs(d_candidates, columns))
         return d_query, d_candidates, None, None
 
 

@@ -47,7 +47,7 @@ class Groups:
         """Laid-out rows ``x`` times ``[groups, in, out]`` or ``[groups, blocks, in, out]``."""
         weight = weight.unsqueeze(1) if weight.dim() == 3 else _merge_blocks(weight)
         if self._tile_group is None:
-            return _Products.apply(self.sizes, x, weight)
+            return _Products.apply(self.sizes, x, weight, False)
         _, blocks, width_in, width_out = weight.shape
         x = x.reshape(-1, self._tile, blocks, width_in).transpose(1, 2)
         out = x @ weight.index_select(0, self._tile_group)
@@ -100,13 +100,13 @@ def _inverse(order: Tensor) -> Tensor:
     return torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
 
 
-def matmul(x: Tensor, weight: Tensor) -> Tensor:
-    """``x @ weight``. On a CPU, a large one is by :func:`multiply` and into :func:`empty`."""
+def matmul(x: Tensor, weight: Tensor, may_round: bool = False) -> Tensor:
+    """``x @ weight``. On a CPU, a large one is by ``products.multiply`` and into :func:`empty`."""
     is_large = x.numel() * weight.size(1) >= 4 * products.LEAST_COST  # Pays for the Function too.
     is_cast = torch.is_autocast_enabled("cpu") and torch.float32 in (x.dtype, weight.dtype)
     if not (x.is_cpu and is_large and x.dtype == weight.dtype) or is_cast or is_transforming():
         return x @ weight
-    return _Products.apply([x.size(0)], x, weight[None, None])
+    return _Products.apply([x.size(0)], x, weight[None, None], may_round)
 
 
 def _merge_blocks(weight: Tensor) -> Tensor:
@@ -141,12 +141,13 @@ class _Products(torch.autograd.Function):
     """``x_g @ weight[g]`` for every group ``g``."""
 
     @staticmethod
-    def forward(ctx: Any, sizes: list[int], x: Tensor, weight: Tensor) -> Tensor:
-        ctx.sizes = sizes
+    def forward(ctx: Any, sizes: list[int], x: Tensor, weight: Tensor, may_round: bool) -> Tensor:
+        ctx.sizes, ctx.may_round = sizes, may_round
         ctx.save_for_backward(x, weight)
         blocks = weight.size(1)
         out = empty(x, x.size(0), blocks * weight.size(3))
-        products.multiply(Runs(x, sizes, blocks=blocks), weight, Runs(out, sizes, blocks=blocks))
+        rows, results = (Runs(each, sizes, blocks=blocks) for each in (x, out))
+        products.multiply(rows, weight, results, may_round=may_round)
         return out
 
     @staticmethod
@@ -155,25 +156,28 @@ class _Products(torch.autograd.Function):
         grad = grad.contiguous()
         grad_x = grad_weight = None
         if ctx.needs_input_grad[2]:
-            grad_weight = _Outers.apply(ctx.sizes, x, grad, weight.size(1))
+            grad_weight = _Outers.apply(ctx.sizes, x, grad, weight.size(1), ctx.may_round)
         if ctx.needs_input_grad[1]:
-            grad_x = _Products.apply(ctx.sizes, grad, weight.mT)
-        return None, grad_x, grad_weight
+            grad_x = _Products.apply(ctx.sizes, grad, weight.mT, ctx.may_round)
+        return None, grad_x, grad_weight, None
 
 
 class _Outers(torch.autograd.Function):
     """``x_g.T @ y_g`` for every group ``g``: the gradient of the matrices."""
 
     @staticmethod
-    def forward(ctx: Any, sizes: list[int], x: Tensor, y: Tensor, blocks: int) -> Tensor:
-        ctx.sizes = sizes
+    def forward(
+        ctx: Any, sizes: list[int], x: Tensor, y: Tensor, blocks: int, may_round: bool
+    ) -> Tensor:
+        ctx.sizes, ctx.may_round = sizes, may_round
         ctx.save_for_backward(x, y)
         out = empty(x, len(sizes), blocks, x.size(1) // blocks, y.size(1) // blocks)
-        products.multiply(Runs(x, sizes, blocks=blocks).mT, Runs(y, sizes, blocks=blocks), out)
+        left, right = (Runs(each, sizes, blocks=blocks) for each in (x, y))
+        products.multiply(left.mT, right, out, may_round=may_round)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, y = ctx.saved_tensors
-        grad_x = _Products.apply(ctx.sizes, y, grad.mT)
-        return None, grad_x, _Products.apply(ctx.sizes, x, grad), None
+        grad_x = _Products.apply(ctx.sizes, y, grad.mT, ctx.may_round)
+        return None, grad_x, _Products.apply(ctx.sizes, x, grad, ctx.may_round), None, None

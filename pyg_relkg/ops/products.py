@@ -18,7 +18,8 @@ from pyg_relkg.ops.threads import run_products
 LEAST_COST = 1 << 22
 """A product of fewer multiplications would not earn back its casts, or a kernel's launch."""
 MULTIPLE = 32
-WIDE = 1 << 20
+WIDE, MANY = 1 << 20, 128
+"""oneDNN pays for a table of this many numbers, or for as much work as this many queries on it."""
 
 
 def dot_products(x: Tensor, table: Tensor) -> Tensor:
@@ -26,7 +27,8 @@ def dot_products(x: Tensor, table: Tensor) -> Tensor:
     is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
     is_float = all(t.is_cpu and t.dtype == torch.float32 and t.dim() == 2 for t in (x, table))
     has_both = torch.backends.mkl.is_available() and may_use_onednn()
-    if is_plain and is_float and has_both and table.numel() >= WIDE and len(x) > 0:
+    is_large = len(x) > 0 and (table.numel() >= WIDE or len(x) * table.numel() >= MANY * WIDE)
+    if is_plain and is_float and has_both and is_large:
         return onednn_linear(x.contiguous(), table.contiguous())
     return x @ table.T
 
@@ -54,7 +56,9 @@ def multiply(
         from pyg_relkg.ops import products_kernel
 
         return products_kernel.multiply(a, b, out, factor, adds, may_round and cpu_has_bfloat16())
-    jobs = [job for job in zip(*map(listed, (a, b, out)), strict=True) if job[2].numel() > 0]
+    is_batch = all(isinstance(x, Tensor) and x.dim() == 3 for x in (a, b, out))  # One `bmm`.
+    lists = ([whole(x).detach()] if is_batch else listed(x) for x in (a, b, out))
+    jobs = [job for job in zip(*lists, strict=True) if job[2].numel() > 0]
     costs = [result.numel() * left.size(-1) for left, _, result in jobs]
 
     def multiply_one(i: int) -> None:

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from pyg_relkg.runs.link_run import LinkRun
 
 ROWS, MIN_PER_RELATION, MAX_PER_RELATION, MAX_RELATIONS = 100, 3, 10, 300
-EXPLAINED, DRAWN = 40, 4
-"""A reason takes many times as long as an answer. Later rows get one if first of a relation."""
+EXPLAINED, EXPLAINED_RELATIONS, DRAWN = 40, 50, 4
+"""A reason takes many times as long as an answer, so only the first rows all get one.
+
+Later rows get one if they are the first of a relation, until that many relations have one.
+"""
 
 
 def write(path: Path, run: "LinkRun") -> None:
@@ -50,11 +53,12 @@ def _new_links(run: "LinkRun") -> dict[str, Any]:
     is_other = ~triples.has_relation(run.targets)
     order = (2 * is_other - probability.nan_to_num()).argsort(stable=True).tolist()
     names, links, drawings = graph.labels or graph.names, [], list[dict[str, Any]]()
-    explained = set()
+    explained = set[int]()
     for place, i in enumerate(order):
         link, is_drawn, found = triples[i : i + 1], len(drawings) < DRAWN, None
         head, rel, tail = link.stack()[:, 0].tolist()
-        if not run.stopped_before_paths and (place < EXPLAINED or rel not in explained):
+        opens_relation = rel not in explained and len(explained) < EXPLAINED_RELATIONS
+        if not run.stopped_before_paths and (place < EXPLAINED or opens_relation):
             found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
             explained.add(rel)
         row = {"head": names[head], "relation": graph.relations[rel], "tail": names[tail]}

@@ -32,12 +32,17 @@ def nearest(
         is_alike, why = cosine > 0, "No other entity of its type has a fact in common with it"
     else:
         vectors = (scorer.entity_vectors(ids) for ids in others.to(device).split(VECTORS_AT_ONCE))
-        cosine = torch.cat([F.cosine_similarity(own, x).cpu() for x in vectors if x is not None])
+        cosine = torch.cat([_cosines(own[0], x).cpu() for x in vectors if x is not None])
         is_alike, why = ~cosine.isnan(), "No other entity of its type has a vector"
     if not is_alike.any():
         warnings.warn(f"Nothing is like {graph.names[entity]!r}. {why}", stacklevel=3)
     cosine, order = cosine[is_alike].float().sort(descending=True, stable=True)
     return others[is_alike][order[:k]], cosine[:k]
+
+
+def _cosines(own: Tensor, others: Tensor) -> Tensor:
+    """Torch's ``cosine_similarity`` would make several copies of ``others``."""
+    return others @ F.normalize(own, dim=0) / others.norm(dim=1).clamp(min=1e-12)
 
 
 def _by_facts(graph: KnowledgeGraph, entity: int) -> Tensor:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pyg_relkg as relkg
+from pyg_relkg.runs import link_report
 from pyg_relkg.triples import Triples
 from tests.runs.drugs import named
 
@@ -134,6 +135,15 @@ def test_the_report_leads_with_the_baseline_and_shows_links_with_reasons(drug_ru
         < page.index("Calibration plot")
     )
     assert "The paths behind this link" in page
+
+
+def test_the_report_explains_a_bounded_number_of_links(drug_run, monkeypatch):
+    monkeypatch.setattr(link_report, "EXPLAINED", 1)
+    for relations in 1, 3:
+        monkeypatch.setattr(link_report, "EXPLAINED_RELATIONS", relations)
+        links = link_report._new_links(drug_run)["links"]
+        best = links.drop_duplicates("relation").index
+        assert len(best) > 3 and links.dropna(subset="reason").index.equals(best[:relations])
 
 
 def test_names_stay_text_in_reasons_and_drawings(drug_run, tmp_path):

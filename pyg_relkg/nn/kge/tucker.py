@@ -5,7 +5,6 @@ from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm, running_statistics
 from pyg_relkg.ops.basic import dropout
 from pyg_relkg.ops.grouped import looked_up_matmul, matmul
-from pyg_relkg.ops.products import rounding
 
 
 class TuckER(ScoringHead):
@@ -52,8 +51,9 @@ class TuckER(ScoringHead):
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         def matrices(rel: Tensor) -> Tensor:
-            with rounding(x, len(rel) * self.core.weight.numel(), self.training):
-                return matmul(self.relation(rel), self.core.weight).unflatten(1, (x.size(1), -1))
+            may_round = self.training and torch.is_grad_enabled()
+            flat = matmul(self.relation(rel), self.core.weight, may_round)
+            return flat.unflatten(1, (x.size(1), -1))
 
         query = looked_up_matmul(self.input_norm(x), matrices, rel_type, 2 * self.num_relations)
         return dropout(self.query_norm(query), self.query_dropout, self.training)

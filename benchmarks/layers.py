@@ -15,6 +15,7 @@ from torch_geometric.datasets import Entities
 from pyg_relkg import to_relational
 from pyg_relkg.datasets import WN18RR, FB15k237
 from pyg_relkg.nn import RGCNConv
+from pyg_relkg.ops.products import multiply
 
 LAYERS = {
     "ours": RGCNConv,
@@ -105,7 +106,7 @@ def bare_products(conv, x, device):
         a, b = conv.comp.detach()[None], conv.weight.detach().flatten(1)[None]
         out = a @ b
         jobs += [(a, b, out), (out, b.mT, a.clone()), (a.mT, out, b.clone())]
-    return measure(lambda _: [torch.bmm(a, b, out=c) for a, b, c in jobs], 1, 3, device)["seconds"]
+    return measure(lambda _: [multiply(*job) for job in jobs], 1, 3, device)["seconds"]
 
 
 def compare(file, name, widths, options, device):

@@ -54,6 +54,7 @@ def _descend(
         later = min(i + AHEAD, len(ids) - 1)
         fetch_row(weights, ids[later])
         fetch_row(squares, ids[later])
+        fetch_row(grads, order[ptr[later]])
         if is_adam:
             fetch_row(means, ids[later])
         weight, mean, square = weights[ids[i]], means[ids[i]], squares[ids[i]]

@@ -28,16 +28,20 @@ _local: LocalRanks | None = None
 """The short way to the other ranks, if there is one. It is global, as the process group is."""
 
 
+class _Lost(ConnectionError):
+    """Has its explanation already."""
+
+
 @contextmanager
 def _connection_errors(failure: str = LOST) -> Iterator[None]:
     """Turns a failed collective into a ``ConnectionError`` that says ``failure``."""
     try:
         yield
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, _Lost):
         raise
     except (RuntimeError, OSError, EOFError) as error:
         cause = (str(error) or "the connection was closed").splitlines()[0]
-        raise ConnectionError(f"{failure}. The cause: {cause}") from error
+        raise _Lost(f"{failure}. The cause: {cause}") from error
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class World:
     def join() -> "World":
         """The process group that exists, or the one that the environment describes."""
         global _local
+        _local = None
         if not (dist.is_available() and dist.is_initialized()):
             if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
                 return World()
@@ -66,7 +71,8 @@ class World:
         if world.size > 1 and _collective_device().type == "cuda":
             _use_local_gpu()
         elif world.size > 1:
-            _local = LocalRanks.connect(world.rank, world.gather)
+            with _connection_errors():
+                _local = LocalRanks.connect(world.rank, world.gather)
         return world
 
     @property

@@ -19,10 +19,12 @@ from torch import Tensor
 
 T = TypeVar("T")
 ALIGNMENT = 64
+TIMEOUT_MINUTES = 30
+"""As in gloo."""
 
 
 class LocalRanks:
-    """Rank 0 has a connection to each other rank. One that dies closes it, so nobody waits in vain.
+    """Rank 0 has a connection to each other rank. If one closes, it closes the others too.
 
     Args:
         rank: This process's.
@@ -36,6 +38,8 @@ class LocalRanks:
         self._file = os.fdopen(descriptor, "r+b", buffering=0)
         for peer in peers if rank == 0 else ():
             send_handle(peer, descriptor, 0)
+        for peer in peers:  # A script's default timeout for sockets has just undone this again.
+            os.set_blocking(peer.fileno(), True)
         self._bytes = torch.empty(0, dtype=torch.uint8)
 
     @staticmethod
@@ -63,22 +67,30 @@ class LocalRanks:
 
     def combine(self, value: Any, function: Callable[[list[Any]], T]) -> T:
         """``function`` of all ranks' values. Rank 0 calls it."""
-        if self.rank > 0:  # `send` would move a tensor into a file of its own.
-            self.peers[0].send_bytes(pickle.dumps(value))
-            return self.peers[0].recv()
-        result = function([value, *(peer.recv() for peer in self.peers)])
-        for peer in self.peers:
-            peer.send_bytes(pickle.dumps(result))
-        return result
+        try:
+            if self.rank > 0:  # `send` would move a tensor into a file of its own.
+                self.peers[0].send_bytes(pickle.dumps(value))
+                return _received(self.peers[0])
+            result = function([value, *map(_received, self.peers)])
+            for peer in self.peers:
+                peer.send_bytes(pickle.dumps(result))
+            return result
+        except BaseException:  # The ranks are out of step now, and none should wait for this one.
+            for peer in self.peers:
+                peer.close()
+            raise
 
     def concatenate(self, parts: Sequence[tuple[Tensor, list[int]]]) -> list[Tensor]:
         """As :meth:`World.concatenate`. Each rank writes its own rows, and reads all in place."""
-        self.combine(None, len)  # Waits until no rank reads the last results.
+        self._wait_for_all()  # Some may still read the last results.
         joined = self._tensors([((sum(n), *own.shape[1:]), own.dtype) for own, n in parts])
         for rows, (own, counts) in zip(joined, parts, strict=True):
             rows.split(counts)[self.rank].copy_(own)
-        self.combine(None, len)
+        self._wait_for_all()
         return joined
+
+    def _wait_for_all(self) -> None:
+        self.combine(None, len)
 
     def _tensors(self, layout: list[tuple[tuple[int, ...], torch.dtype]]) -> list[Tensor]:
         """Tensors of these shapes and types, one after the other in the shared memory."""
@@ -92,6 +104,12 @@ class LocalRanks:
             part[:size].view(dtype).view(shape)
             for part, size, (shape, dtype) in zip(parts, sizes, layout, strict=True)
         ]
+
+
+def _received(peer: Connection) -> Any:
+    if not peer.poll(60 * TIMEOUT_MINUTES):
+        raise TimeoutError(f"no message came for {TIMEOUT_MINUTES} minutes")
+    return peer.recv()
 
 
 def _connection(connected: socket.socket) -> Connection:

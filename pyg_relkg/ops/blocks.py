@@ -9,7 +9,7 @@ from pyg_relkg.ops.basic import send
 from pyg_relkg.ops.dispatch import with_kernel
 
 Kind = Literal["dot", "exact dot", "distance"]
-"""A plain dot product, and any gradient, may have a lower precision. A distance is squared."""
+"""A plain dot product may have a lower precision. A distance is squared."""
 
 
 class Blocks(NamedTuple):

@@ -23,7 +23,8 @@ class _BlockProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Any:
         ctx.save_for_backward(query, candidates)
-        ctx.blocks, ctx.kind, (rows, columns) = blocks, kind, blocks
+        ctx.blocks, ctx.kind = blocks, kind
+        rows, columns = blocks
         out = empty(query, len(query), max(columns))
         operands = Runs(query, rows), Runs(candidates, columns).mT, Runs(out, rows, columns)
         if kind == "distance":
@@ -47,10 +48,8 @@ class _BlockProducts(torch.autograd.Function):
             by_row, by_column = (torch.cat([part.sum(dim) for part in parts]) for dim in (1, 0))
             torch.mul(query, 2 * by_row.unsqueeze(1), out=d_query)
             torch.mul(candidates, 2 * by_column.unsqueeze(1), out=d_candidates)
-        # Unlike a distance, its gradient can do without the last digits.
-        product = partial(
-            multiply, factor=-2 if is_distance else 1, adds=is_distance, may_round=True
-        )
+        factor, may_round = -2 if is_distance else 1, ctx.kind == "dot"
+        product = partial(multiply, factor=factor, adds=is_distance, may_round=may_round)
         product(d_scores, Runs(candidates, columns), Runs(d_query, rows))
         product(d_scores.mT, Runs(query, rows), Runs(d_candidates, columns))
         return d_query, d_candidates, None, None

@@ -102,9 +102,10 @@ def _inverse(order: Tensor) -> Tensor:
 
 def matmul(x: Tensor, weight: Tensor, may_round: bool = False) -> Tensor:
     """``x @ weight``. On a CPU, a large one is by ``products.multiply`` and into :func:`empty`."""
+    is_plain = x.is_cpu and x.dim() == 2 and x.dtype == weight.dtype and not is_transforming()
     is_large = x.numel() * weight.size(1) >= 4 * products.LEAST_COST  # Pays for the Function too.
-    is_cast = torch.is_autocast_enabled("cpu") and torch.float32 in (x.dtype, weight.dtype)
-    if not (x.is_cpu and is_large and x.dtype == weight.dtype) or is_cast or is_transforming():
+    is_cast = torch.is_autocast_enabled("cpu") and x.dtype == torch.float32
+    if not (is_plain and is_large) or is_cast:
         return x @ weight
     return _Products.apply([x.size(0)], x, weight[None, None], may_round)
 

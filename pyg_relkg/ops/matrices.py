@@ -59,15 +59,23 @@ def listed(matrices: Matrices) -> Sequence[Tensor]:
 
 
 def layout(matrices: Matrices) -> Layout:
-    x = whole(matrices)
-    *outer, down, across = (stride * x.element_size() for stride in x.stride())
-    if not isinstance(matrices, Runs):
-        (count, blocks, *_), (step, block_step, *_) = (*x.shape[:-2], 1, 1), (*outer, 0, 0)
-        rows, columns = (np.full(count, size) for size in x.shape[-2:])
-        address = x.data_ptr() + step * np.arange(count)
-        return Layout(address, rows, columns, blocks, block_step, down, across)
+    return _of_runs(matrices) if isinstance(matrices, Runs) else _of_stack(matrices)
 
-    _, sizes, widths, blocks, is_transposed = matrices
+
+def _steps(x: Tensor) -> list[int]:
+    return [stride * x.element_size() for stride in x.stride()]
+
+
+def _of_stack(x: Tensor) -> Layout:
+    if x.dim() < 4:
+        x = x[None, None] if x.dim() == 2 else x.unsqueeze(1)
+    (count, blocks, rows, columns), (step, *inner_steps) = x.shape, _steps(x)
+    address = x.data_ptr() + step * np.arange(count)
+    return Layout(address, np.full(count, rows), np.full(count, columns), blocks, *inner_steps)
+
+
+def _of_runs(runs: Runs) -> Layout:
+    (x, sizes, widths, blocks, is_transposed), (down, across) = runs, _steps(runs.x)
     rows, width = np.array(sizes), x.size(1) // blocks
     columns = np.full(len(sizes), width) if widths is None else np.array(widths)
     if rows.sum() != len(x) or rows.shape != columns.shape or columns.max() > width:

@@ -85,8 +85,8 @@ def _suits_kernel(a: Matrices, b: Matrices, out: Matrices) -> bool:
         and 1 in left.stride()[-2:]
         and 1 in right.stride()[-2:]
         and result.stride(-1) == 1
+        and not (is_transforming() or any(map(Tensor.is_neg, tensors)))
         and mkl_ignores_avx512()
-        and not is_transforming()
     )
 
 

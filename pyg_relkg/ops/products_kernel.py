@@ -8,12 +8,11 @@ No sum is split among threads, so their number does not change the result.
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy import ndarray as Array
 
 from pyg_relkg.ops import registers as r
 from pyg_relkg.ops.jit import MAX_THREADS, inline, kernel, launch, num_threads
-from pyg_relkg.ops.matrices import Layout, Matrices, layout
+from pyg_relkg.ops.matrices import Layout, Matrices, layout, whole
 from pyg_relkg.ops.registers import BYTES, LANES
 from pyg_relkg.ops.simd import Row
 
@@ -45,8 +44,9 @@ def multiply(
 ) -> None:
     _check(*(layouts := (layout(a), layout(b), layout(out))))
     threads = num_threads(MAX_THREADS)
-    panels = torch.empty(threads, PANEL_DEPTH, PANEL_WIDTH)
-    pairs = torch.empty(threads, 2, PAIRS_WIDTH, PAIRS_WIDTH) if rounds else None
+    scratch = whole(out).new_empty
+    panels = scratch(threads, PANEL_DEPTH, PANEL_WIDTH)
+    pairs = scratch(threads, 2, PAIRS_WIDTH, PAIRS_WIDTH) if rounds else None
     writing, counter = Writing(np.float32(factor), bool(adds)), np.zeros(1, np.int64)
     launch(_multiply, threads, *layouts, writing, counter, panels, pairs)
 

@@ -51,8 +51,8 @@ class _Lengths(torch.autograd.Function):
             vectors, d_lengths = parts[i], 2 * grads[i][:, : columns[i]].T.contiguous()  # [C, m]
             d_parts[i].copy_((d_lengths.unsqueeze(1) @ ctx.images[i]).squeeze(1))
             weighted = (d_lengths.unsqueeze(2) * vectors.unsqueeze(1)).flatten(1)
-            multiply(weighted.T, vectors, d_grams[i].flatten(0, 1), may_round=True)
+            multiply(weighted.T, vectors, d_grams[i].flatten(0, 1))
 
         run_products(differentiate, ctx.costs, x.device)
-        multiply(every_d_gram, matrices, d_matrices, may_round=True)
+        multiply(every_d_gram, matrices, d_matrices)
         return d_matrices, d_x, None

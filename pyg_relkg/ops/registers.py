@@ -82,8 +82,13 @@ def paired(typing: Any, low: Any, high: Any) -> Any:
     """Rounds two rows to bfloat16, and joins them channel by channel."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def rounded(register: Any) -> Any:
+            is_nan = builder.fcmp_unordered("uno", register, register)  # Adding could wrap it to 0.
+            bits = builder.add(builder.bitcast(register, WORDS), WORDS(ROUNDING))
+            return builder.select(is_nan, WORDS(HIGH_HALF), bits)
+
         def join(*registers: Any) -> Any:
-            a, b = (builder.add(builder.bitcast(r, WORDS), WORDS(ROUNDING)) for r in registers)
+            a, b = map(rounded, registers)
             both = builder.or_(builder.lshr(a, WORDS(16)), builder.and_(b, WORDS(HIGH_HALF)))
             return builder.bitcast(both, REGISTER)
 

@@ -43,7 +43,7 @@ def _sum_dense(groups: list[list[Tensor]], world: World) -> None:
     for group in groups:
         grads = [torch.zeros_like(w) if w.grad is None else w.grad.to_dense() for w in group]
         messages.append(
-            torch.cat([g.flatten() for g in grads]) if grads[1:] else grads[0].flatten()
+            torch.cat([g.flatten() for g in grads]) if len(grads) > 1 else grads[0].flatten()
         )
     world.sum_in_place(messages)
     for group, total in zip(groups, messages, strict=True):

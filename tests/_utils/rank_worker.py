@@ -4,9 +4,11 @@ import errno
 import socket
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
+import torch.distributed as dist
 from torch.testing import assert_close
 
 import pyg_relkg as relkg
@@ -132,17 +134,29 @@ def check_runs(world, folder):
         assert len(relkg.train(SMALL, "complex", epochs=1, distributed=False, **QUIET).history) == 1
 
 
-if __name__ == "__main__":
-    world = World.join()
+def check_short_way(world):
     with pytest.MonkeyPatch.context() as patch:
-        assert distributed._local is not None or sys.platform != "linux"
-        check_gradients(world, patch)
+        patch.setattr(dist, "broadcast", None)
+        patch.setattr(dist, "broadcast_object_list", None)
+        patch.setattr(dist, "all_reduce", reduce := Mock(wraps=dist.all_reduce))
         check_exchange(world)
+        assert reduce.call_count == 0
+        patch.setattr(distributed, "MAX_STACKED_BYTES", 1 << 20)
+        check_exchange(world)
+        assert reduce.call_count == 2
+
+
+if __name__ == "__main__":
+    socket.setdefaulttimeout(60)  # As scripts that download do.
+    world = World.join()
+    if sys.platform == "linux":
+        check_short_way(world)
+    with pytest.MonkeyPatch.context() as patch:
+        check_gradients(world, patch)
         # The second rank looks for the first one's socket in vain, as on another machine.
         patch.setattr(socket.socket, "connect_ex", lambda *_: errno.ENOENT)
         assert World.join() == world and distributed._local is None
         check_gradients(world, patch)
         check_exchange(world)
-    World.join()
-    check_runs(world, Path(sys.argv[1]))
+    check_runs(World.join(), Path(sys.argv[1]))
     Path(sys.argv[1], f"passed{world.rank}").touch()

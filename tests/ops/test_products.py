@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_relkg.nn import ConvE, TuckER
+from pyg_relkg.nn import ConvE, TransE, TransR, TuckER
 from pyg_relkg.ops import products, products_kernel
 from pyg_relkg.ops import threads as threads_module
+from pyg_relkg.ops.blocks import Blocks
 from pyg_relkg.ops.grouped import grouped_matmul, matmul
 from pyg_relkg.ops.matrices import Runs
 from pyg_relkg.ops.products import multiply
@@ -107,7 +108,7 @@ def test_the_kernels_result_does_not_depend_on_the_threads():
 @pytest.mark.parametrize("rounds", [False, True])
 def test_the_kernel_passes_on_nan_and_infinity(rounds):
     a, out = torch.ones(3, 3), torch.empty(3, 2)
-    a[0, 2], a[1, 0] = torch.nan, -torch.inf
+    a.view(torch.int32)[0, 2], a[1, 0] = -1, -torch.inf  # A NaN that has all bits set.
     products_kernel.multiply(a, torch.ones(3, 2), out, 1, False, rounds)
     assert out[0].isnan().all() and out[1:].tolist() == [[-torch.inf] * 2, [3, 3]]
 
@@ -139,7 +140,26 @@ def test_matmul_has_second_derivatives_and_follows_autocast(route):
     assert_close(*found, atol=1e-4, rtol=1e-4)
     with torch.autocast("cpu"):
         assert matmul(x, weight.T).dtype == torch.bfloat16
+    assert_close(matmul(x.view(3, 3, 5), weight.T), x.view(3, 3, 5) @ weight.T)
+    with torch.device("meta"):
+        assert_close(matmul(x, weight.T), x @ weight.T)
     assert_close(torch.func.vmap(matmul, (0, None))(x[None], weight.T)[0], x @ weight.T)
+
+
+@pytest.mark.parametrize("cls", [TransE, TransR])
+def test_the_gradients_of_distances_are_exact_far_from_the_origin(cls, route, monkeypatch):
+    monkeypatch.setattr(products, "cpu_has_bfloat16", lambda: True)
+    head, found = cls(9, 2, 32, p_norm=2), []
+    query, candidates, weight = (
+        3 + torch.randn(20, 32) / 9,
+        3 + torch.randn(30, 32) / 9,
+        torch.rand(20, 30),
+    )
+    for dtype in torch.float32, torch.float64:
+        inputs = [x.to(dtype).requires_grad_() for x in (query, candidates)]
+        scores = head.to(dtype).compare_blocks(*inputs, torch.zeros(20).long(), Blocks([20], [30]))
+        found.append([g.float() for g in torch.autograd.grad((scores * weight).sum(), inputs)])
+    assert_close(*found, atol=2e-3, rtol=0)
 
 
 def test_ranking_products_keep_full_precision(monkeypatch):

@@ -131,7 +131,7 @@ def _numbers(grid: Grid, column: int) -> np.ndarray | None:
         return None
     cells = grid.cells[column].str.lower().replace(TRUTH)
     is_given = ~cells.isin(MISSING)
-    text = cells.where(is_given).str.replace(r"^([^.,]*),(?=[^.,]*$)", r"\1.", regex=True)
+    text = cells.where(is_given).str.replace(r"^([^.,]*),([^.,]*)$", r"\1.\2", regex=True)
     values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     is_number = np.abs(values) <= np.finfo(np.float32).max
     if is_given.any() and 2 * is_number.sum() <= is_given.sum():

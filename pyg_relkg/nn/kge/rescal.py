@@ -51,4 +51,6 @@ class RESCAL(ScoringHead):
         return self._matrices(relation).mT.flatten(1)
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
-        return matmul(self.forward_relations(), (x.unsqueeze(2) * y.unsqueeze(1)).flatten(1).T).T
+        pairs = (x.unsqueeze(2) * y.unsqueeze(1)).flatten(1)
+        # With the large table on the left, its gradient needs no transposing.
+        return matmul(self.forward_relations(), pairs.T).T.contiguous()

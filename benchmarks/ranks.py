@@ -1,4 +1,4 @@
-"""The time of a training step with one rank and with two, each of one thread, on loopback."""
+"""The time of a training step with one rank and with two, each of one thread, on one machine."""
 
 import json
 import os
@@ -14,6 +14,8 @@ import pyg_relkg as relkg
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.training.trainer import Trainer
 
+ROUNDS = 3
+
 
 def work(folder):
     steps, found = timed(Trainer, "_step"), {}
@@ -26,7 +28,7 @@ def work(folder):
     LinkRun.measure = lambda _: {}
     for name, (data, model, options) in cases.items():
         steps.clear()
-        relkg.train(data, model, minutes=0.12, verbose=False, **options)
+        relkg.train(data, model, minutes=0.07, verbose=False, **options)
         found[name] = statistics.median(steps)
     if os.environ["RANK"] == "0":
         print(json.dumps(found))
@@ -44,6 +46,8 @@ if __name__ == "__main__" and sys.argv[1:]:
 elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         generate(folder, 0.1)
-        one, two = launch(1, folder), launch(2, folder)
-    for name in one:
-        save("ranks", name, {"one": one[name], "two": two[name]})
+        # A shared machine's speed drifts, so the two take turns.
+        rounds = [{"one": launch(1, folder), "two": launch(2, folder)} for _ in range(ROUNDS)]
+    for name in rounds[0]["one"]:
+        times = {ranks: [each[ranks][name] for each in rounds] for ranks in ("one", "two")}
+        save("ranks", name, {ranks: statistics.median(found) for ranks, found in times.items()})

@@ -9,6 +9,7 @@ import os
 import sys
 from contextlib import suppress
 from importlib import import_module
+from operator import itemgetter
 
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # As the command does before it loads torch.
 
@@ -18,6 +19,7 @@ from common import RELEASE, ROOT, checkout, measure, run_in, save
 import pyg_relkg as relkg
 
 MODELS = "rgcn-distmult", "transe", "transr", "distmult", "complex", "rotate", "rescal"
+ROUNDS = 3
 
 
 def step_seconds(data, model, seconds=2, device="cpu"):
@@ -62,6 +64,12 @@ elif __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--before", default=RELEASE, metavar="COMMIT")
     with checkout(parser.parse_args().before) as earlier:
-        before, now = (json.loads(run_in(tree, __file__, "--worker")) for tree in (earlier, ROOT))
-    for case in now:
-        save("step", case, {"now": now[case], "before": before[case]})
+        # A shared machine's speed drifts, so the two take turns.
+        trees = {"before": earlier, "now": ROOT}
+        rounds = [
+            {name: json.loads(run_in(tree, __file__, "--worker")) for name, tree in trees.items()}
+            for _ in range(ROUNDS)
+        ]
+    for case in rounds[0]["now"]:
+        found = {name: [each[name][case] for each in rounds] for name in trees}
+        save("step", case, {name: min(found[name], key=itemgetter("seconds")) for name in trees})

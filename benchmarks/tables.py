@@ -156,10 +156,7 @@ def presets():
             mrrs = [row["test"]["mrr"] for row in found]
             spread = f" ({min(mrrs):.4f} to {max(mrrs):.4f}, {len(mrrs)} seeds)" * (len(mrrs) > 1)
             hits = (share(mean(found, "test", key)) for key in ("hits@1", "hits@10"))
-            cost = (
-                f"{mean(found, 'seconds'):.0f}",
-                f"{mean(found, 'gb'):.1f}" if "gb" in found[0] else "",
-            )
+            cost = f"{mean(found, 'seconds'):.0f}", f"{mean(found, 'gb'):.1f}"
             mrr = share(statistics.mean(mrrs)) + spread.replace("0.", ".")
             rows.append([name, f"`{model}`", mrr, *hits, published[column], *cost])
     return table("Data;Model;MRR;Hits@1;Hits@10;Published;Seconds;GB", rows)

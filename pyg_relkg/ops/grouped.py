@@ -156,7 +156,9 @@ class _Products(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         grad = grad.contiguous()
         grad_x = grad_weight = None
-        if ctx.needs_input_grad[2]:
+        if ctx.needs_input_grad[2] and weight.mT.is_contiguous():  # Spares transposing it later.
+            grad_weight = _Outers.apply(ctx.sizes, grad, x, weight.size(1), ctx.may_round).mT
+        elif ctx.needs_input_grad[2]:
             grad_weight = _Outers.apply(ctx.sizes, x, grad, weight.size(1), ctx.may_round)
         if ctx.needs_input_grad[1]:
             grad_x = _Products.apply(ctx.sizes, grad, weight.mT, ctx.may_round)

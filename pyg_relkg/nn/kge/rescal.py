@@ -52,5 +52,4 @@ class RESCAL(ScoringHead):
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
         pairs = (x.unsqueeze(2) * y.unsqueeze(1)).flatten(1)
-        # With the large table on the left, its gradient needs no transposing.
-        return matmul(self.forward_relations(), pairs.T).T.contiguous()
+        return matmul(pairs, self.forward_relations().T)

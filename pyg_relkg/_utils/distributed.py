@@ -86,10 +86,8 @@ class World:
         if local := _local_for(tensor):
             with _connection_errors():
                 return torch.as_tensor(local.combine(tensor.numpy(), partial(reduce, add)))
-        total = tensor.to(_collective_device(tensor.device), copy=True)
-        with _connection_errors():
-            dist.all_reduce(total)
-        return total.to(tensor.device)
+        self.sum_in_place([total := tensor.clone()])
+        return total
 
     def gather(self, value: T) -> list[T]:
         """Every rank's small value."""
@@ -143,7 +141,7 @@ class World:
                 module.set_rng_state(torch.from_numpy(state))
 
     def sum_in_place(self, vectors: Sequence[Tensor]) -> None:
-        """Overwrites each of the large ``vectors`` with its sum over the ranks."""
+        """Overwrites each of ``vectors`` with its sum over the ranks."""
         size = self.size * sum(vector.nbytes for vector in vectors)
         if size <= MAX_STACKED_BYTES and _local_for(*vectors):
             stacks = self.concatenate([(vector[None], [1] * self.size) for vector in vectors])

@@ -72,8 +72,9 @@ class LocalRanks:
                 self.peers[0].send_bytes(pickle.dumps(value))
                 return _received(self.peers[0])
             result = function([value, *map(_received, self.peers)])
+            message = pickle.dumps(result)
             for peer in self.peers:
-                peer.send_bytes(pickle.dumps(result))
+                peer.send_bytes(message)
             return result
         except BaseException:  # The ranks are out of step now, and none should wait for this one.
             for peer in self.peers:

@@ -18,6 +18,10 @@ class Blocks(NamedTuple):
     rows: list[int]
     columns: list[int]
 
+    def of_row(self) -> Tensor:
+        """Each query's block, on the CPU."""
+        return torch.repeat_interleave(torch.tensor(self.rows))
+
 
 @with_kernel
 def block_products(query: Tensor, candidates: Tensor, blocks: Blocks, kind: Kind) -> Tensor:

@@ -29,7 +29,7 @@ class _BlockProducts(torch.autograd.Function):
         operands = Runs(query, rows), Runs(candidates, columns).mT, Runs(out, rows, columns)
         if kind == "distance":
             of_candidates = padded(_squared_norms(candidates), columns)
-            torch.index_select(of_candidates, 0, _block_of_row(blocks), out=out)
+            torch.index_select(of_candidates, 0, blocks.of_row(), out=out)
             out += _squared_norms(query).unsqueeze(1)
             multiply(*operands, factor=-2, adds=True)
         else:
@@ -53,10 +53,6 @@ class _BlockProducts(torch.autograd.Function):
         product(d_scores, Runs(candidates, columns), Runs(d_query, rows))
         product(d_scores.mT, Runs(query, rows), Runs(d_candidates, columns))
         return d_query, d_candidates, None, None
-
-
-def _block_of_row(blocks: Blocks) -> Tensor:
-    return torch.repeat_interleave(torch.tensor(blocks.rows))
 
 
 def _squared_norms(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 
-from pyg_relkg.ops.simd import FLOAT, INT, RowType, build_prefetch, intrinsic
+from pyg_relkg.ops.simd import FLOAT, INT, RowType, build_prefetch, call_llvm, intrinsic, repeated
 
 LANES, BYTES = 16, 4
 REGISTER, WORDS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
@@ -50,7 +50,7 @@ def store_first(typing: Any, row: Any, address: Any, count: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for i, register in enumerate(cgutils.unpack_tuple(builder, args[0])):
             place = _masked(builder, args[1], args[2], i)
-            _call(builder, "masked.store.v16f32.p0", ir.VoidType(), register, *place)
+            call_llvm(builder, "masked.store.v16f32.p0", ir.VoidType(), register, *place)
 
     return types.none(row, types.intp, types.intp), lower
 
@@ -68,7 +68,7 @@ def add_times(typing: Any, total: Any, row: Any, number: Any, pairs: Any) -> Any
     """``total + row * number``. Unless ``pairs`` is ``None``, both products of each pair add."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        add, factor = _add_product, _repeated(builder, args[2])
+        add, factor = _add_product, repeated(builder, args[2], LANES)
         if pairs != types.none:  # Numba can be told to compile for less than the CPU has.
             is_native = "+avx512bf16" in context.codegen().magic_tuple()[2]
             add = _add_pair_products if is_native else _add_pair_products_in_turn
@@ -150,12 +150,6 @@ def _each(builder: Any, function: Callable[..., Any], *rows: Any) -> Any:
     return cgutils.pack_array(builder, list(map(function, *registers)))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
-    return builder.call(function, args)
-
-
 def _pointer(builder: Any, address: Any, register: int) -> Any:
     address = builder.add(address, address.type(register * LANES * BYTES))
     return builder.inttoptr(address, REGISTER.as_pointer())
@@ -164,27 +158,22 @@ def _pointer(builder: Any, address: Any, register: int) -> Any:
 def _masked(builder: Any, address: Any, count: Any, register: int) -> tuple[Any, Any, Any]:
     """The pointer, alignment and mask of one register among a row's first ``count`` channels."""
     channels = WORDS([register * LANES + i for i in range(LANES)])
-    mask = builder.icmp_signed("<", channels, _repeated(builder, builder.trunc(count, INT)))
+    mask = builder.icmp_signed("<", channels, repeated(builder, builder.trunc(count, INT), LANES))
     return _pointer(builder, address, register), INT(BYTES), mask
 
 
 def _load_first(builder: Any, address: Any, count: Any, register: int) -> Any:
     place = _masked(builder, address, count, register)
-    return _call(builder, "masked.load.v16f32.p0", REGISTER, *place, REGISTER(0.0))
-
-
-def _repeated(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(number.type, LANES)(ir.Undefined), number, INT(0))
-    return builder.shuffle_vector(first, first, WORDS([0] * LANES))
+    return call_llvm(builder, "masked.load.v16f32.p0", REGISTER, *place, REGISTER(0.0))
 
 
 def _add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
-    return _call(builder, "fmuladd.v16f32", REGISTER, a, b, total)
+    return call_llvm(builder, "fmuladd.v16f32", REGISTER, a, b, total)
 
 
 def _add_pair_products(builder: Any, total: Any, a: Any, b: Any) -> Any:
     words = (builder.bitcast(register, WORDS) for register in (a, b))
-    return _call(builder, "x86.avx512bf16.dpbf16ps.512", REGISTER, total, *words)
+    return call_llvm(builder, "x86.avx512bf16.dpbf16ps.512", REGISTER, total, *words)
 
 
 def _add_pair_products_in_turn(builder: Any, total: Any, a: Any, b: Any) -> Any:

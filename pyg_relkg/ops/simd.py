@@ -92,17 +92,25 @@ def _as_row(context: Any, builder: Any, value: Any, kind: Any, width: int) -> An
     """A row as it is, or a number in every channel."""
     if isinstance(kind, RowType):
         return value
-    blank = ir.VectorType(FLOAT, width)(ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, kind, types.float32), INT(0))
+    return repeated(builder, context.cast(builder, value, kind, types.float32), width)
+
+
+def repeated(builder: Any, number: Any, width: int) -> Any:
+    blank = ir.VectorType(number.type, width)(ir.Undefined)
+    first = builder.insert_element(blank, number, INT(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(INT, width)([0] * width))
+
+
+def call_llvm(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    """Calls one of LLVM's own functions."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
+    return builder.call(function, args, **options)
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
     """Calls one of LLVM's functions on rows."""
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    name = f"llvm.{name}.v{args[-1].type.count}f32"
-    function = cgutils.get_or_insert_function(builder.module, signature, name)
-    return builder.call(function, args, **options)
+    return call_llvm(builder, f"{name}.v{args[-1].type.count}f32", result, *args, **options)
 
 
 @type_callable(operator.getitem)
@@ -214,10 +222,8 @@ def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
 
 
 def build_prefetch(builder: Any, pointer: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     for_reading, keep, of_data = INT(0), INT(3), INT(1)
-    builder.call(function, [pointer, for_reading, keep, of_data])
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, for_reading, keep, of_data)
 
 
 def _channels(context: Any, builder: Any, kinds: Any, args: Any) -> Iterator[Any]:

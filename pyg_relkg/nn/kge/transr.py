@@ -93,8 +93,7 @@ class TransR(ScoringHead):
         if not self.compares_by_product:
             return super().compare_blocks(query, candidates, rel_type, blocks)
         # A run is the consecutive queries of one block and relation.
-        block = torch.repeat_interleave(torch.tensor(blocks.rows))
-        key = rel_type.cpu() * len(blocks.rows) + block
+        key = rel_type.cpu() * len(blocks.rows) + blocks.of_row()
         key, run, sizes = key.unique_consecutive(return_inverse=True, return_counts=True)
         if len(key) * max(blocks.columns) * self.hidden_channels > MAX_PROJECTED:
             return super().compare_blocks(query, candidates, rel_type, blocks)

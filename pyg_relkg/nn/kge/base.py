@@ -1,11 +1,13 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Embedding
+from torch.utils.data import DataLoader
 from torch_geometric.nn.kge import KGEModel
 from tqdm import tqdm
 
@@ -241,6 +243,7 @@ class ScoringHead(KGEModel):
         self, anchor: Tensor, rel_type: Tensor, z: Tensor | None = None
     ) -> Callable[[Tensor | None], Tensor]:
         """Returns :meth:`score` for these queries, as a function of the candidates."""
+        anchor, rel_type = broadcast(anchor=anchor, rel_type=rel_type)
         query = self.query(self.entities(anchor, z), rel_type)
         needs_lookup = self.node_emb.sparse and torch.is_grad_enabled()
         by_halves = z is None and self.is_complex and self.scores_in_place and not needs_lookup
@@ -250,6 +253,10 @@ class ScoringHead(KGEModel):
                 tables = (table.weight for table in self.entity_tables())
                 real, imaginary = map(self.compare, query.chunk(2, 1), tables, [rel_type] * 2)
                 found = real.add_(imaginary)
+            elif candidates is not None and candidates.dim() == 2 and len(candidates) != len(query):
+                rel, _ = broadcast(rel_type=rel_type, candidates=candidates[:, 0])
+                own = self.entities(candidates, z).expand(len(rel), -1, -1)
+                found = self.compare(query.expand(len(rel), -1), own, rel)
             else:
                 found = self.compare(query, self.entities(candidates, z), rel_type)
             return found + self.offset if self.offset else found
@@ -278,7 +285,7 @@ class ScoringHead(KGEModel):
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, z: Tensor | None = None
     ) -> Tensor:
         """Returns the scores of triples."""
-        head, rel, tail = torch.broadcast_tensors(head_index, rel_type, tail_index)
+        head, rel, tail = broadcast(head_index=head_index, rel_type=rel_type, tail_index=tail_index)
         return self.score(head.flatten(), rel.flatten(), tail.reshape(-1, 1), z).view(head.shape)
 
     def score_relations(self, x: Tensor, y: Tensor) -> Tensor:
@@ -295,6 +302,13 @@ class ScoringHead(KGEModel):
 
     # PyG's training and test protocol ########################################################
 
+    def loader(
+        self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, **kwargs: Any
+    ) -> DataLoader:
+        """Returns PyG's loader of batches of triples, which takes ``DataLoader``'s options."""
+        triples = broadcast(head_index=head_index, rel_type=rel_type, tail_index=tail_index)
+        return super().loader(*triples, **kwargs)
+
     @torch.no_grad()
     def random_sample(
         self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor
@@ -303,9 +317,10 @@ class ScoringHead(KGEModel):
 
         The new entity is uniform over all others. With one entity, the triples stay as they are.
         """
-        half, count = head_index.numel() // 2, self.num_nodes
-        shift = torch.randint(1, max(2, count), head_index.size(), device=head_index.device)
-        head, tail = head_index.clone(), tail_index.clone()
+        head, _, tail = broadcast(head_index=head_index, rel_type=rel_type, tail_index=tail_index)
+        half, count = head.numel() // 2, self.num_nodes
+        shift = torch.randint(1, max(2, count), head.size(), device=head.device)
+        head, tail = head.clone(), tail.clone()
         head[:half] = (head[:half] + shift[:half]) % count
         tail[half:] = (tail[half:] + shift[half:]) % count
         return head, rel_type, tail
@@ -334,12 +349,13 @@ class ScoringHead(KGEModel):
         directions: for those, use :func:`pyg_relkg.evaluation.rank_triples`.
         ``batch_size`` bounds the number of queries scored at once.
         """
+        head, rel, tail = broadcast(head_index=head_index, rel_type=rel_type, tail_index=tail_index)
         scorer, ranks = self.scorer(), []
         step = max(1, min(batch_size, (1 << 22) // self.num_nodes))
-        for rows in tqdm(rel_type.argsort().split(step), disable=not log):
-            scores = scorer(head_index[rows], rel_type[rows])
+        for rows in tqdm(rel.argsort().split(step), disable=not log):
+            scores = scorer(head[rows], rel[rows])
             check_scores(scores)
-            ranks.append(average_rank(scores, tail_index[rows].long()).cpu().double())
+            ranks.append(average_rank(scores, tail[rows].long()).cpu().double())
         rank = torch.cat(ranks)
         return float(rank.mean()), float((1 / rank).mean()), float((rank <= k).double().mean())
 
@@ -349,6 +365,22 @@ def _start_small(table: Embedding) -> Embedding:
     with torch.no_grad():
         table.weight.mul_((2 / max(1, sum(table.weight.shape))) ** 0.5)
     return table
+
+
+def broadcast(**ids: Tensor) -> tuple[Tensor, ...]:
+    """Returns the ids in one shape, in which a single id stands for all rows."""
+    try:
+        return torch.broadcast_tensors(*ids.values())
+    except RuntimeError:
+        shapes = ", ".join(f"{name} {list(each.shape)}" for name, each in ids.items())
+        raise ValueError(f"Expected ids of one length, or of length 1 (got {shapes})") from None
+
+
+def for_each_row(rel_type: Tensor, x: Tensor) -> Tensor:
+    """Returns a relation for each row of ``x``. Grouping by relation would drop the other rows."""
+    if rel_type.numel() not in (1, len(x)):
+        raise ValueError(f"Expected a relation for each of {len(x)} rows (got {len(rel_type)})")
+    return rel_type.expand(len(x))
 
 
 def unit(x: Tensor, p: float) -> Tensor:

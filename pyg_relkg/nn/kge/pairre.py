@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.losses import power_penalty
-from pyg_relkg.nn.kge.base import ScoringHead, unit
+from pyg_relkg.nn.kge.base import ScoringHead, for_each_row, unit
 from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.distance import projected_distance
 from pyg_relkg.ops.powers import negative_root
@@ -61,7 +61,7 @@ class PairRE(ScoringHead):
         if candidates.dim() == 3:
             scaled = candidates * self._factor(rel_type, 1).unsqueeze(1)
             return super().compare(query, scaled, rel_type)
-        used, group = rel_type.unique(return_inverse=True)
+        used, group = for_each_row(rel_type, query).unique(return_inverse=True)
         factors = self._factor(used, 1)
         return -projected_distance(query, candidates, group, torch.mul, factors, self.p_norm)
 

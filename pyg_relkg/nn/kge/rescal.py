@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
 from pyg_relkg.ops.grouped import grouped_matmul, looked_up_matmul, matmul
 
 
@@ -36,7 +36,7 @@ class RESCAL(ScoringHead):
         return relation.view(-1, self.hidden_channels, self.hidden_channels)
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
-        table = self.rel_emb
+        table, rel_type = self.rel_emb, for_each_row(rel_type, x)
         is_whole = self.learn_reverse and self.relation_shift is None and not table.sparse
         is_whole = is_whole and self.reads_plainly([table], "relation", "embed_relation")
         if is_whole and x.is_cpu and len(x) > len(table.weight):

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.losses import power_penalty
-from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
 from pyg_relkg.ops.basic import send
 from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.distance import projected_distance
@@ -62,7 +62,7 @@ class TransR(ScoringHead):
 
     def _project(self, x: Tensor, rel_type: Tensor) -> Tensor:
         count = self.num_relations
-        return looked_up_matmul(x, self._matrices, rel_type % count, count)
+        return looked_up_matmul(x, self._matrices, for_each_row(rel_type, x) % count, count)
 
     def query(self, x: Tensor, rel_type: Tensor) -> Tensor:
         return self._project(x, rel_type) + self.relation(rel_type)
@@ -71,6 +71,7 @@ class TransR(ScoringHead):
         return -relation
 
     def compare(self, query: Tensor, candidates: Tensor, rel_type: Tensor) -> Tensor:
+        rel_type = for_each_row(rel_type, query)
         if candidates.dim() == 3:
             rel = rel_type.repeat_interleave(candidates.size(1))
             projected = self._project(candidates.flatten(0, 1), rel)

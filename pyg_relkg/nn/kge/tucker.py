@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.kge.base import ScoringHead
+from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
 from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm, running_statistics
 from pyg_relkg.ops.basic import dropout
 from pyg_relkg.ops.grouped import looked_up_matmul, matmul
@@ -55,6 +55,7 @@ class TuckER(ScoringHead):
             flat = matmul(self.relation(rel), self.core.weight, may_round)
             return flat.unflatten(1, (x.size(1), -1))
 
+        rel_type = for_each_row(rel_type, x)
         query = looked_up_matmul(self.input_norm(x), matrices, rel_type, 2 * self.num_relations)
         return dropout(self.query_norm(query), self.query_dropout, self.training)
 

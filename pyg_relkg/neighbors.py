@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +13,10 @@ from pyg_relkg.triples import Triples, check_key_size
 
 CHUNK_EDGES = 1 << 20
 MIN_RELATIONS, RELATIONS_PER_NEIGHBOR = 32, 8
+WATCHED = 1 << 13
+"""About this many numbers of a tensor are compared with a copy, to see if it was edited."""
+
+T = TypeVar("T")
 
 Layer = Callable[[Tensor, Tensor | slice, Triples, Tensor | None], Tensor]
 """``layer(x, targets, edges, edge_weight)`` computes the rows ``targets``. An edge's head is a row
@@ -38,10 +41,44 @@ class MessageGraph:
     node_type: Tensor | None = None
     features: Mapping[int, Tensor] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def sampler(self) -> "NeighborSampler":
-        """The graph's sampler, which is built once."""
-        return NeighborSampler(self.triples, self.num_nodes, self.num_relations)
+        """The graph's sampler, which is built once, and again after an edit in place."""
+        return self.cached(_sampler)
+
+    def cached(self, build: Callable[["MessageGraph"], T]) -> T:
+        """Returns ``build(self)``, which is kept until one of the graph's tensors is edited.
+
+        :meta private:
+        """
+        ids = self.triples.head, self.triples.rel, self.triples.tail, self.node_type
+        tensors = [x for x in (*ids, *self.features.values()) if x is not None]
+        state = list(self.features), [_state(x) for x in tensors]
+        parts = [_watched(x) for x in tensors]
+        results = vars(self).setdefault("_results", {})
+        old_state, old_parts, result = results.get(build, (None, (), None))
+        if state != old_state or not all(map(torch.equal, parts, old_parts)):
+            result = build(self)
+            results[build] = state, [part.clone() for part in parts], result
+        return result
+
+
+def _sampler(graph: MessageGraph) -> "NeighborSampler":
+    return NeighborSampler(graph.triples, graph.num_nodes, graph.num_relations)
+
+
+def _state(x: Tensor) -> tuple[object, ...]:
+    """Changes with every edit that torch counts, whatever the tensor's size."""
+    return x.device, x.data_ptr(), x.shape, 0 if x.is_inference() else x._version
+
+
+def _watched(x: Tensor) -> Tensor:
+    """Rows that show the edits that torch does not count: by NumPy or ``.data``.
+
+    It counts none at all of a tensor from inference mode, so that is compared as a whole.
+    """
+    rows = x.detach()[:: 1 if x.is_inference() else 1 + x.numel() // WATCHED]
+    return rows.nan_to_num() if rows.is_floating_point() else rows  # NaN equals nothing.
 
 
 class Subgraph(NamedTuple):

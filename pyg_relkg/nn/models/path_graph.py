@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
@@ -82,10 +81,8 @@ class PathGraph:
     @staticmethod
     @torch.inference_mode(False)
     def of(graph: MessageGraph) -> "PathGraph":
-        """The index of ``graph``, built once: training binds to it for each validation."""
-        if graph not in _INDEXES:
-            _INDEXES[graph] = PathGraph(graph)
-        return _INDEXES[graph]
+        """The index of ``graph``, built once, and again after the graph is edited in place."""
+        return graph.cached(PathGraph)
 
     @property
     def num_edges(self) -> int:
@@ -209,9 +206,6 @@ class PathGraph:
         """Sorts edges. An odd stride modulo a power of two permutes the targets."""
         row, mask = self._row(source, rel), self._span - 1
         return row * self._span + ((((row + target) & mask) * self._stride) & mask)
-
-
-_INDEXES: WeakKeyDictionary[MessageGraph, PathGraph] = WeakKeyDictionary()
 
 
 def _hash(x: Tensor) -> Tensor:

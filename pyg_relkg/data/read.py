@@ -15,7 +15,10 @@ from torch import Tensor
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
 from pyg_relkg.data.io.facts import ONLY_RELATION, ReadOptions, Rows, read_rows
 from pyg_relkg.data.io.folders import Source, folder_sources, holds_negatives
+from pyg_relkg.data.io.formats import suffix
+from pyg_relkg.data.io.header import ENDS
 from pyg_relkg.data.io.numbering import from_rows
+from pyg_relkg.data.io.rdf import SYNTAXES
 from pyg_relkg.data.io.summary import summary
 
 
@@ -41,6 +44,7 @@ def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
     tables = [_read(each, reading) for each in sources if each.table is not None]
     if missing := frozenset.intersection(*(table.missing for table in tables)):
         raise ValueError(f"None of the tables has the column of --columns {min(missing)}")
+    tables = _with_anonymous_nodes_apart(tables)
     _check_alike(tables)
     _note_possible_headers(tables)
     graph = from_rows(tables).tidied()
@@ -85,6 +89,21 @@ def _read(source: Source, options: ReadOptions) -> Rows:
             "otherwise. Pass that file alone, or leave the column out with --columns ignore=COLUMN"
         )
     return replace(rows, split=split)
+
+
+def _with_anonymous_nodes_apart(tables: list[Rows]) -> list[Rows]:
+    """The parts of a graph share the labels of blank nodes, but never one of Turtle's ``[]``.
+
+    Those are named after their file, and ``kg.train.ttl`` begins as ``kg.test.ttl`` does.
+    """
+    tables, stems = list(tables), [Path(table.source).name.split(".")[0] for table in tables]
+    for i, table in enumerate(tables):
+        if stems[i] in stems[:i] and suffix(Path(table.source)) in SYNTAXES:
+            ends = {
+                end: table.frame[end].str.replace(r"^_:\[", f"_:[{i}.", regex=True) for end in ENDS
+            }
+            tables[i] = replace(table, frame=table.frame.assign(**ends))
+    return tables
 
 
 def _check_alike(tables: Sequence[Rows]) -> None:

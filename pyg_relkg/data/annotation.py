@@ -6,6 +6,7 @@ from typing import Any
 from pyg_relkg.data.graph import KnowledgeGraph
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.features import with_features, with_means
+from pyg_relkg.data.io.fill_values import without_fill_values
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.data.vocabulary import Vocabulary
@@ -38,4 +39,4 @@ class Annotations:
             )
         if self.features is not None:
             graph = with_features(graph, self.features, self.encoding, self.feature_columns)
-        return with_means(graph) if graph.features else graph
+        return with_means(without_fill_values(graph)) if graph.features else graph

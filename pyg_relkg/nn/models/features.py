@@ -4,8 +4,10 @@ from torch import Tensor
 
 def mean_and_spread(x: Tensor) -> tuple[Tensor, Tensor]:
     """Of each column. A constant one has an infinite spread, and so standardises to 0."""
-    spread = x.std(0, correction=0)
-    return x.mean(0), spread.where(spread > 1e-6 * x.abs().amax(0), torch.inf)
+    mean, spread = x.mean(0), x.std(0, correction=0)
+    if not (mean + spread).isfinite().all():  # The sum of huge numbers has overflowed.
+        mean, spread = x.double().mean(0).to(x), x.double().std(0, correction=0).to(x)
+    return mean, spread.where(spread > 1e-6 * x.abs().amax(0), torch.inf)
 
 
 class NodeFeatures(torch.nn.Module):

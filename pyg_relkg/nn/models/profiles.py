@@ -31,6 +31,9 @@ class ProfileTable(NamedTuple):
 class FeatureProjection(Linear):
     """Standardises features as in the first graph that it saw, so they mean the same later."""
 
+    LIMIT = 1e6
+    """In spreads. One profile that overflows would spoil the normalisation of every query."""
+
     mean: Tensor
     spread: Tensor
 
@@ -43,7 +46,8 @@ class FeatureProjection(Linear):
         if not self.spread.any():
             mean, spread = mean_and_spread(features.x)
             self.mean[:], self.spread[:] = mean, spread.clamp(max=MAX_SPREAD)
-        return self((features.rows(node) - self.mean) / self.spread)
+        x = (features.rows(node) - self.mean) / self.spread
+        return self(x.clamp(-self.LIMIT, self.LIMIT))
 
 
 class ProfileEncoder(torch.nn.Module):

@@ -3,13 +3,15 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pyg_relkg._utils.text import clean
 from pyg_relkg.data.io.grid import Grid, Roles
 
 HEADER_ROWS = 30
 IGNORE = "ignore"
+ALL = "all:"
+"""``head_type=all:user`` gives every head that type, where ``head_type=user`` names a column."""
 
 Columns = str | Sequence[str | int] | Mapping[str, str | int]
 """Columns by name or by number from 1, in the order of their roles or as ``role=column``."""
@@ -25,6 +27,10 @@ class Choice:
     ignored: list[str]
     listed: int
     """How many columns came as a plain list, which leaves out no role that the table has."""
+    constants: dict[str, str] = field(default_factory=dict)
+    """The types that hold for all rows, by role."""
+    times: frozenset[int] = frozenset()
+    """The columns that were found to hold times, and so are not free for a role."""
 
     @staticmethod
     def parse(
@@ -42,6 +48,12 @@ class Choice:
                 plain.append(item)
         order = next((order for order in [(), *orders] if len(order) == len(plain)), None)
         pairs = [*zip(order or (), plain, strict=False), *named]
+        constants = {
+            role: match[1]
+            for role, column in pairs
+            if role.endswith("type") and (match := re.fullmatch(f"{ALL} *(.+)", column))
+        }
+        pairs = [(role, column) for role, column in pairs if role not in constants]
         chosen = {role: column for role, column in pairs if role != IGNORE}
         ignored = [column for role, column in pairs if role == IGNORE]
         if order is None or len({*chosen.values(), *ignored}) < len(pairs):
@@ -50,7 +62,7 @@ class Choice:
                 f"Expected {option} to list different columns as {forms}, or as ROLE=COLUMN with "
                 f"a role among {', '.join([*roles, IGNORE])} (got {','.join(map(str, items))})"
             )
-        return Choice(option, chosen, ignored, len(plain))
+        return Choice(option, chosen, ignored, min(len(plain), len(pairs), 3), constants)
 
     def with_header(self, grid: Grid) -> Grid:
         """Returns the grid under the row that holds the chosen names, if any were chosen."""
@@ -61,7 +73,13 @@ class Choice:
             if all(_place(grid.row(line), name) is not None for name in names):
                 return grid.below(line)
         line = grid.first_line
-        raise grid.error(line, f"expected a header with {names} (got {grid.shown(line)})")
+        problem = f"expected a header with {names} (got {grid.shown(line)})"
+        raise grid.error(line, problem + self._type_hint(names))
+
+    def _type_hint(self, missing: list[str]) -> str:
+        types = [(r, c) for r, c in self.columns.items() if r.endswith("type") and c in missing]
+        ways = ",".join(f"{role}={ALL}{name}" for role, name in types)
+        return f". To give all rows one type, write {ways}" if ways else ""
 
     def roles(self, grid: Grid) -> Roles:
         """Returns the place of each chosen column."""
@@ -69,13 +87,15 @@ class Choice:
         for role, name in self.columns.items():
             if (column := _column(grid, name)) is None:
                 have = list(filter(None, grid.header)) or f"1 to {grid.filled[-1] + 1}"
-                raise ValueError(f"{grid.source} has no column {name!r} (it has {have})")
+                problem = f"{grid.source} has no column {name!r} (it has {have})"
+                raise ValueError(problem + self._type_hint([name]))
             roles[role] = column
         return roles
 
     def free(self, grid: Grid) -> list[int]:
-        """Returns the columns that the user neither chose nor ignored."""
+        """Returns the columns that the user neither chose nor ignored, but for the times."""
         taken = {_column(grid, name) for name in [*self.columns.values(), *self.ignored]}
+        taken |= self.times
         return [column for column in range(grid.cells.shape[1]) if column not in taken]
 
     def advice(self, *values: str) -> str:
@@ -85,6 +105,7 @@ class Choice:
     def _joined(self, value: str) -> str:
         """An option counts only once, so advice repeats the choices that it does not replace."""
         pairs = [*self.columns.items(), *((IGNORE, column) for column in self.ignored)]
+        pairs += [(role, ALL + name) for role, name in self.constants.items()]
         new = [item.rpartition("=") for item in value.split(",")]
         roles = {role for role, _, _ in new} - {IGNORE}
         columns = {column for _, _, column in new}

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyg_relkg.data.io.columns import Choice, Columns
+from pyg_relkg.data.io.columns import ALL, Choice, Columns
 from pyg_relkg.data.io.fit import check_relations, check_syntax
 from pyg_relkg.data.io.formats import read_grid, suffix
 from pyg_relkg.data.io.grid import TEXT, Grid, Roles, first_true
 from pyg_relkg.data.io.header import ENDS, ROLES, named_roles, with_usual_header
-from pyg_relkg.data.io.marks import MARKS, find_marks, row_splits, true_rows
+from pyg_relkg.data.io.kinds import column_types
+from pyg_relkg.data.io.marks import MARKS, check_measures, find_marks, row_splits, true_rows
 from pyg_relkg.data.io.openke import is_openke, read_openke
 from pyg_relkg.data.io.rdf import SYNTAXES, read_rdf
+from pyg_relkg.data.io.times import unnamed_beside_times, without_times
 
 LABELS = ("head_label", "tail_label")
 ONLY_RELATION = "linked_to"
@@ -55,22 +57,36 @@ class Rows:
 
 def read_rows(source: Any, options: ReadOptions, is_part: bool = False) -> Rows:
     """Returns the rows of a file or of a table in memory, which may be one part of a graph."""
+    roles = (*ROLES, *LABELS, *MARKS)
+    choice = Choice.parse(options.columns, "--columns", [ROLES[:3], ROLES, ENDS], roles)
     if isinstance(source, str | os.PathLike):
         source = Path(source).expanduser()
         if suffix(source) in SYNTAXES:
             frame = read_rdf(source, options.encoding)
-            return Rows(frame, str(source), "subject, predicate and object of each statement")
-        if is_openke(source) and options.columns is None:
+            rows = Rows(frame, str(source), "subject, predicate and object of each statement")
+            return _typed(rows, choice.constants)
+        if is_openke(source) and not (choice.columns or choice.ignored):
             frame = read_openke(source, options.encoding)
-            return Rows(frame, str(source), "head, tail and relation, in OpenKE's order")
-    roles = (*ROLES, *LABELS, *MARKS)
-    choice = Choice.parse(options.columns, "--columns", [ROLES[:3], ROLES, ENDS], roles)
+            rows = Rows(frame, str(source), "head, tail and relation, in OpenKE's order")
+            return _typed(rows, choice.constants)
     grid = read_grid(source, options.encoding, options.sep, options.sheet)
     # Often only the held-out files of a folder say which rows are true.
     own = choice.without_missing(grid, MARKS) if is_part else choice
     rows = _rows(_with_header(grid, own, options.header), own, options)
     missing = choice.columns.items() - own.columns.items()
     return replace(rows, missing=frozenset(map("=".join, missing)))
+
+
+def _typed(rows: Rows, types: dict[str, str]) -> Rows:
+    """Adds the types that hold for all rows."""
+    if not types:
+        return rows
+    cells = {role: pd.Series(name, rows.frame.index, dtype=TEXT) for role, name in types.items()}
+    frame = rows.frame.assign(**cells)
+    if ("head_type" in frame) != ("tail_type" in frame):
+        raise ValueError(f"Expected both head_type= and tail_type= in --columns for {rows.source}")
+    told = "".join(f", {role}={ALL}{types[role]}" for role in sorted(types))
+    return replace(rows, frame=frame, columns=rows.columns + told)
 
 
 def _with_header(grid: Grid, choice: Choice, header: bool | None) -> Grid:
@@ -84,6 +100,7 @@ def _with_header(grid: Grid, choice: Choice, header: bool | None) -> Grid:
 
 
 def _rows(grid: Grid, choice: Choice, options: ReadOptions) -> Rows:
+    choice = without_times(grid, choice)
     roles = named_roles(grid, choice)
     free = [i for i in choice.free(grid) if i in grid.filled and i not in roles.values()]
     if not all(end in roles for end in ENDS):
@@ -91,18 +108,14 @@ def _rows(grid: Grid, choice: Choice, options: ReadOptions) -> Rows:
     elif "relation" not in roles and not choice.listed:
         roles |= _unnamed_relation(grid, roles, free, choice)
     roles |= find_marks(grid, choice, [i for i in free if i not in roles.values()])
-    if ("head_type" in roles) != ("tail_type" in roles):
-        title = grid.title(roles["head_type" if "head_type" in roles else "tail_type"])
-        ignoring = choice.advice(f"ignore={title}")
-        raise ValueError(
-            f"{grid.source} has the type column {title}, but not the other end's. Name that "
-            f"with head_type= or tail_type= in --columns, or pass {ignoring}"
-        )
+    roles = {role: column for role, column in roles.items() if role not in choice.constants}
 
     frame = grid.select({role: roles[role] for role in ROLES if role in roles})
     if grid.unit == "line" and options.sep is None:
         check_syntax(grid, roles)
     check_relations(grid, roles, choice)
+    check_measures(grid, roles, choice)
+    types = column_types(grid, roles, choice)
     if "relation" not in roles:
         frame.insert(1, "relation", pd.Series(ONLY_RELATION, frame.index, dtype=TEXT))
     frame = frame.assign(**{role: grid.cells[roles[role]] for role in LABELS if role in roles})
@@ -112,15 +125,15 @@ def _rows(grid: Grid, choice: Choice, options: ReadOptions) -> Rows:
     unused = [grid.title(i) for i in grid.filled if i not in roles.values()]
     marks = true_rows(grid, roles, choice), row_splits(grid, roles, choice)
     may_have_header = not grid.header and options.header is None and grid.is_file
-    return Rows(frame, grid.source, f"columns {columns}", unused, *marks, may_have_header)
+    rows = Rows(frame, grid.source, f"columns {columns}", unused, *marks, may_have_header)
+    return _typed(rows, types)
 
 
 def _by_position(
     grid: Grid, named: Roles, free: list[int], choice: Choice
 ) -> tuple[Roles, list[int]]:
     """Head, relation and tail in this order, or the two ends; and the columns after those."""
-    if grid.header:  # The index that pandas and R write has no name.
-        free = [i for i in free if grid.header[i] or not grid.counts_rows(i)]
+    free = grid.without_index(free)
     columns = sorted([*free, *(named[role] for role in ROLES[:3] if role in named)])
     roles = dict(zip(ENDS if len(columns) == 2 else ROLES[:3], columns, strict=False))
     rest = columns[3:]
@@ -128,6 +141,8 @@ def _by_position(
         line = grid.first_line
         raise grid.error(line, f"expected head, relation and tail (got {grid.shown(line)})")
     unmarked = set(rest) - set(find_marks(grid, choice, rest).values())
+    if choice.times and len(columns) > 2 and (unmarked or "relation" not in named):
+        raise unnamed_beside_times(grid, choice, columns)
     if grid.header and (unmarked or any(roles.get(r) != named[r] for r in ROLES[:3] if r in named)):
         raise ValueError(
             f"{grid.source}: the header {list(filter(None, grid.header))[:12]} does not say which "

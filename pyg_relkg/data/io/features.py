@@ -10,9 +10,9 @@ import torch
 
 from pyg_relkg._utils.text import clean
 from pyg_relkg.data.graph import KnowledgeGraph
-from pyg_relkg.data.io.columns import Choice, Columns
+from pyg_relkg.data.io.columns import ALL, Choice, Columns
 from pyg_relkg.data.io.formats import Table, read_grid
-from pyg_relkg.data.io.grid import Grid, first_true
+from pyg_relkg.data.io.grid import NUMBER, Grid, first_true
 from pyg_relkg.data.io.labels import COUNTER_WORDS, ENTITY_WORDS, TYPE_WORDS, with_entity_header
 from pyg_relkg.data.io.summary import listed, not_used
 from pyg_relkg.data.vocabulary import Vocabulary
@@ -20,6 +20,8 @@ from pyg_relkg.data.vocabulary import Vocabulary
 ROLES = "entity", "type"
 MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"
 TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+GROUPED = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+DECIMAL_COMMA = rf"[+-]?\d*,\d+([eE][+-]?\d+)?|{GROUPED}"
 
 
 def with_features(
@@ -36,11 +38,12 @@ def with_features(
     grid = with_entity_header(choice.with_header(read_grid(source, encoding)), known, classes=False)
     roles = _roles(grid, choice, known)
     others = [i for i in choice.free(grid) if i not in roles.values()]
+    grid = _without_thousands_points(grid, others)
     numbers = {i: column for i in others if (column := _numbers(grid, i)) is not None}
     if all(np.isnan(column).all() for column in numbers.values()):
         raise ValueError(f"{grid.source} has no column of numbers beside that of the entities")
 
-    table, node = pd.DataFrame(numbers), _entities(grid, roles, graph)
+    table, node = pd.DataFrame(numbers), _entities(grid, roles, graph, choice)
     features, names = dict(graph.features), dict(graph.feature_names)
     for number in graph.node_type[node[node >= 0]].unique().tolist():
         kind, rows = list(graph.entities)[number], (node >= 0) & (graph.node_type[node] == number)
@@ -101,7 +104,7 @@ def with_means(graph: KnowledgeGraph) -> KnowledgeGraph:
 def _roles(grid: Grid, choice: Choice, known: set[str]) -> dict[str, int]:
     roles = choice.roles(grid)
     free = [i for i in choice.free(grid) if i in grid.filled]
-    if "type" not in roles:
+    if "type" not in roles and not choice.constants:
         roles |= choice.the_one(
             grid, "type", [i for i in free if re.fullmatch(TYPE_WORDS, grid.words[i])]
         )
@@ -125,6 +128,38 @@ def _is_index(grid: Grid, column: int) -> bool:
     return bool(grid.header and re.fullmatch(COUNTER_WORDS, grid.words[column]))
 
 
+def _without_thousands_points(grid: Grid, columns: list[int]) -> Grid:
+    """In a table with decimal commas, ``1.250`` is 1250."""
+
+    def marked(column: int, mark: str, pattern: str) -> bool:
+        """Whether some cells have the mark, and all that have it fit the pattern."""
+        cells = grid.cells[column]
+        cells = cells[cells.str.contains(mark)]
+        return len(cells) > 0 and bool(cells.str.fullmatch(f"({pattern})").all())
+
+    columns = [i for i in columns if i not in grid.not_text]
+    if not any(marked(i, r",|\..*\.", DECIMAL_COMMA) for i in columns):
+        return grid
+    grouped = [i for i in columns if marked(i, r"\.", GROUPED)]
+    if grouped and any(marked(i, r"\.", NUMBER) for i in columns if i not in grouped):
+        cells = grid.cells[grouped[0]]
+        line = first_true(cells.str.contains(".", regex=False))
+        raise _unclear_mark(grid, line, grouped[0], "point")
+    table = grid.cells.copy(deep=False)
+    for column in grouped:
+        # A point beside a comma leaves no doubt about that comma either.
+        table[column] = table[column].str.replace(".", "", regex=False).str.replace(",", ".")
+    return replace(grid, cells=table)
+
+
+def _unclear_mark(grid: Grid, line: int, column: int, mark: str) -> ValueError:
+    return grid.error(
+        line,
+        f"the {mark} of {grid.cells[column][line]!r} in column {grid.title(column)} could mark "
+        "decimals or thousands. Write decimals with a point, and thousands without a mark",
+    )
+
+
 def _numbers(grid: Grid, column: int) -> np.ndarray | None:
     """The column as floats, or ``None`` if it holds text or numbers the rows."""
     if _is_index(grid, column) and (not grid.header[column] or grid.counts_rows(column)):
@@ -133,7 +168,7 @@ def _numbers(grid: Grid, column: int) -> np.ndarray | None:
     is_given = ~cells.isin(MISSING)
     text = cells.where(is_given).str.replace(r"^([^.,]*),([^.,]*)$", r"\1.\2", regex=True)
     values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    is_number = np.abs(values) <= np.finfo(np.float32).max
+    is_number = np.abs(values) < 2.0**128 - 2.0**103  # It rounds to a finite float32.
     if is_given.any() and 2 * is_number.sum() <= is_given.sum():
         return None
     if (is_wrong := is_given & ~is_number).any():
@@ -142,23 +177,23 @@ def _numbers(grid: Grid, column: int) -> np.ndarray | None:
         raise grid.error(line, f"expected a number in column {grid.title(column)} (got {found!r})")
     with_comma = cells[cells.str.contains(",", regex=False)]
     if len(with_comma) > 0 and with_comma.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
-        raise grid.error(
-            int(with_comma.index[0]),
-            f"the comma of {with_comma.iloc[0]!r} in column {grid.title(column)} could mark "
-            "decimals or thousands. Write decimals with a point, and thousands without a mark",
-        )
+        raise _unclear_mark(grid, int(with_comma.index[0]), column, "comma")
     return values.astype(np.float32)
 
 
-def _entities(grid: Grid, roles: dict[str, int], graph: KnowledgeGraph) -> torch.Tensor:
+def _entities(
+    grid: Grid, roles: dict[str, int], graph: KnowledgeGraph, choice: Choice
+) -> torch.Tensor:
     """The entity of each row, or -1 if the graph lacks it."""
     frame, vocabulary = grid.select(roles, optional=True), Vocabulary(graph)
+    frame = frame.assign(**choice.constants)
     kinds = frame["type"] if "type" in frame and graph.is_typed else [""] * len(frame)
     node, first_lines = [], dict[int, int]()
     for line, name, kind in zip(frame.index, frame["entity"], kinds, strict=True):
         entity, *others = vocabulary.candidates(name, kind) or [-1]
         if others:
-            raise grid.error(line, f"several entities are called {name!r}. Add a column 'type'")
+            way = f"Add a column 'type', or pass {choice.advice(f'type={ALL}TYPE')}"
+            raise grid.error(line, f"several entities are called {name!r}. {way}")
         first = first_lines.setdefault(entity, line)
         if entity >= 0 and first != line and grid.row(first) != grid.row(line):
             raise grid.error(line, f"{name!r} has other features further up")

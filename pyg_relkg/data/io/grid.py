@@ -73,6 +73,10 @@ class Grid:
             return False
         return bool((pd.to_numeric(cells, errors="coerce").diff().iloc[1:] == 1).all())
 
+    def without_index(self, columns: list[int]) -> list[int]:
+        """The row numbers that pandas and R write have no name."""
+        return [i for i in columns if not self.header or self.header[i] or not self.counts_rows(i)]
+
     def determines(self, keys: list[int], column: int) -> bool:
         """Whether rows that agree in ``keys`` also agree in ``column``."""
         distinct = self.cells[list({*keys, column})].drop_duplicates()
@@ -199,6 +203,11 @@ def header_word(name: str) -> str:
     """A column's name without letter case and punctuation. Neo4j's ``:END_ID(A)`` is ``endid``."""
     name = re.sub(r"^\w*:(START_ID|END_ID|TYPE|ID)(\(.*\))?$", r"\1", name)
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def name_parts(name: str) -> list[str]:
+    """``["order", "date"]`` for ``orderDate``, ``ORDER_DATE`` and ``Order date 2``."""
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def any_in_row(flags: pd.DataFrame) -> pd.Series:

@@ -3,8 +3,11 @@
 import re
 from itertools import product
 
+import pandas as pd
+
 from pyg_relkg.data.io.columns import HEADER_ROWS, Choice
-from pyg_relkg.data.io.grid import NUMBER, Grid, Roles, header_word
+from pyg_relkg.data.io.dates import DATE, EVENT_WORDS, NO_DATE, TIME_WORDS, are_spelt
+from pyg_relkg.data.io.grid import NUMBER, Grid, Roles, header_word, name_parts
 from pyg_relkg.data.io.marks import is_yes_no
 
 ENDS = ("head", "tail")
@@ -88,12 +91,16 @@ def _describes_columns(grid: Grid, line: int) -> bool:
     """Whether a row with names of its own looks like a header.
 
     It does if it numbers its columns, is the only row with a ``#``, leaves an index without a name,
-    calls a column a link or ids, or has a word above numbered things.
+    calls a column a link or ids, or has a word above numbered things or dates.
     """
     row, body = grid.row(line), grid.cells.loc[line + 1 :].head(1000)
     if grid.numbers_columns(line):
         return True
-    if len(body) < 2 or any(re.fullmatch(NUMBER, cell) for cell in row):
+    if any(re.fullmatch(NUMBER, cell) for cell in row):
+        return False
+    if any(_heads_dates(cell, grid.sample[i].loc[line + 1 :]) for i, cell in enumerate(row)):
+        return True
+    if len(body) < 2:
         return False
     if re.match("#[A-Z]", row[0]) and not body[0].str.startswith("#").any():
         return True
@@ -106,6 +113,16 @@ def _describes_columns(grid: Grid, line: int) -> bool:
         if len(cell) > 1 and cells.str.fullmatch(numbered, case=False).all():
             return True
     return False
+
+
+def _heads_dates(cell: str, below: pd.Series) -> bool:
+    """A fact may stand above a few others with dates, but hardly above many."""
+    if re.search(r"\d", cell) or cell.lower() in NO_DATE:
+        return False
+    if re.fullmatch(TIME_WORDS, cell.lower()):
+        return are_spelt(below, r".*\d.*")
+    is_named = any(re.fullmatch(EVENT_WORDS, part) for part in name_parts(cell))
+    return (is_named or len(below) >= 10) and are_spelt(below, DATE)
 
 
 def named_roles(grid: Grid, choice: Choice) -> Roles:

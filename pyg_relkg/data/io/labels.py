@@ -52,6 +52,7 @@ def read_labels(
     roles = _roles(grid, choice, known, classes)
 
     frame = grid.select({r: roles[r] for r in ROLES[:3] if r in roles}, optional=not classes)
+    frame = frame.assign(**choice.constants)
     if (splits := row_splits(grid, roles, choice)) is not None:
         frame["split"] = [SPLITS[i] for i in splits]
     stranger = ~frame["entity"].map(known.__contains__).astype(bool)
@@ -125,7 +126,7 @@ def _roles(grid: Grid, choice: Choice, known: set[str], classes: bool) -> Roles:
         if not fitting:
             raise ValueError(f"{grid.source} has no column of labels beside that of the entities")
         roles |= choice.the_one(grid, "label", fitting)
-    if "type" not in roles:
+    if "type" not in roles and not choice.constants:
         roles |= choice.the_one(grid, "type", free(TYPE_WORDS))
     return roles
 

@@ -1,6 +1,8 @@
 """The columns that change what a row means: whether it is true, and which split it is in."""
 
 import re
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,8 @@ NAMES = {
     "truth": "label|truth|(is)?(true|positive)",
     "negated": "negation|(is)?(negated|false|negative)",
 }
+CONFIDENCE = "confiden|^conf$|probab|^prob$|certainty|belief|plausib|likelihood|score"
+WEIGHT = "weight|^w$|^sign$|strength|trust|polarity|rating"
 
 
 def values(grid: Grid, column: int) -> set[str]:
@@ -79,11 +83,55 @@ def find_marks(grid: Grid, choice: Choice, free: list[int]) -> Roles:
     return marks
 
 
+def check_measures(grid: Grid, roles: Roles, choice: Choice) -> None:
+    """A row with no confidence, or with a weight below 0, may well say that its triple is false."""
+    if "truth" in roles:
+        return
+    for column in (i for i in choice.free(grid) if i in grid.filled and i not in roles.values()):
+        is_weight = re.search(WEIGHT, grid.words[column])
+        if grid.header and not (is_weight or re.search(CONFIDENCE, grid.words[column])):
+            continue
+        amounts = _amounts(grid, column)
+        if not (amounts > 0).any() or not (amounts <= 0).any():
+            continue
+        if not grid.header and (amounts.abs() > 1).any():  # Only shares are known without a name.
+            continue
+        title, line = grid.title(column), first_true(amounts <= 0)
+        doubt = grid.error(
+            line,
+            f"column {title} is 0 or less here, as in {int((amounts <= 0).sum()):,} rows in all. "
+            f"Pass {choice.advice(f'truth={title}')} if those are no facts, or "
+            f"{choice.advice(f'ignore={title}')} if they are",
+        )
+        if not is_weight or (amounts < 0).any():
+            raise doubt
+        warnings.warn(f"{doubt}. They are read as facts", stacklevel=2)  # Scales begin at 0.
+
+
+def _amounts(grid: Grid, column: int) -> pd.Series:
+    """The column's numbers, with NaN where a row has none."""
+    cells = grid.cells[column].str.replace(r" ?%$", "", regex=True)
+    cells = cells.str.replace("\N{MINUS SIGN}", "-", regex=False)
+    return cells.where(cells.str.fullmatch(NUMBER), "nan").str.replace(",", ".").astype("float64")
+
+
+def _is_true(grid: Grid, column: int, choice: Choice) -> np.ndarray:
+    """A measure that the user chose is true above 0. Codes such as 1 and 2 are no measure."""
+    if "truth" in choice.columns and not values(grid, column) <= ANSWERS.keys():
+        amounts = _amounts(grid, column)
+        is_named = re.search(f"{CONFIDENCE}|{WEIGHT}", grid.words[column])
+        if is_named or ((amounts < 0) | (amounts % 1 > 0)).any():
+            rest = replace(grid, cells=grid.cells[amounts.isna()])
+            _decoded(rest, column, dict.fromkeys([*NO_ANSWER, "#n/a", "-"]), "a number", choice)
+            return ~(amounts <= 0).to_numpy()
+    return _decoded(grid, column, ANSWERS, "true or false", choice)
+
+
 def true_rows(grid: Grid, roles: Roles, choice: Choice) -> np.ndarray | None:
     """Returns whether each row is a fact, or ``None`` if no column says."""
     verdicts = []
     if "truth" in roles:
-        verdicts.append(_decoded(grid, roles["truth"], ANSWERS, "true or false", choice))
+        verdicts.append(_is_true(grid, roles["truth"], choice))
     if "negated" in roles:
         negates = ANSWERS | {"": False, "not": True, "negated": True, "affirmed": False}
         meaning = {word: not said for word, said in negates.items()}

@@ -34,6 +34,7 @@ def read_queries(
     _check_named(grid, roles, choice, is_name)
 
     frame = grid.select(roles, optional=True).reindex(columns=list(ROLES), fill_value="")
+    frame = frame.assign(**choice.constants)
     if not is_name("?"):
         is_whole = (frame[list(ROLES[:3])] != "").all(axis=1).to_numpy(bool)
         frame = frame.mask(is_whole[:, None] & (frame == "?"), "")

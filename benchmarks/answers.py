@@ -17,11 +17,12 @@ import torch
 from common import data_folder, save
 
 import pyg_relkg as relkg
+from pyg_relkg.answers.search import MIN_CANDIDATES, most_probable, tail_candidates
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.evaluation.verdicts import verdict_metrics
 from pyg_relkg.triples import Triples
 
-QUERIES, TOP, EXPLAINED = 3000, 10, 150
+QUERIES, TOP, EXPLAINED, COMPARED = 3000, 10, 150, 100
 
 
 def random_queries(graph, kind, count):
@@ -31,13 +32,44 @@ def random_queries(graph, kind, count):
     return edges.head[first], edges.rel[first if kind == "of facts" else second]
 
 
+def candidates(run, anchor, rel):
+    """Those that are not training facts."""
+    limits = run.predictor().limits(False)._replace(known=run.graph.seen_on("cpu"))
+    return tail_candidates(run.predictor(), anchor, rel, MIN_CANDIDATES, limits)
+
+
+def order(run):
+    """The filtered MRR of validation triples within the first ten answers, by either number."""
+    asked = run.graph.val.with_reverse(run.graph.num_relations)
+    asked = asked[torch.randperm(len(asked))[: 2 * QUERIES]]
+    among = candidates(run, asked.head, asked.rel)
+    is_own = among.links.tail.view_as(among.ceiling) == asked.tail[:, None]
+    is_known = run.graph.known_on("cpu").contains(among.links).view_as(is_own)
+    is_rival = among.ceiling.isfinite() & (is_own | ~is_known)
+    by_score = is_rival.cumsum(1)[is_own & is_rival]
+    among = among._replace(ceiling=among.ceiling.where(is_rival, -torch.inf))
+    query, judged = most_probable(run.predictor(), among, TOP)
+    place = 1 + torch.arange(len(query)) - torch.searchsorted(query, query)
+    ranks = by_score[by_score <= TOP], place[judged.links.tail == asked.tail[query]]
+    return [float((1 / rank).sum() / len(asked)) for rank in ranks]
+
+
+def agreement(run):
+    """The largest gap between a first answer's probability and that of the same link asked again."""
+    graph, gaps = run.graph, []
+    for _, rel, tail in graph.val.stack().T[torch.randperm(len(graph.val))[:COMPARED]].tolist():
+        first = run.predict(None, graph.relations[rel], graph.names[tail], k=1)
+        for link in first.itertuples():
+            again = pd.concat([run.predict(link.head, link.relation), run.score([link[1:4]])])
+            gaps += (again[again["tail"] == link.tail]["probability"] - link.probability).tolist()
+    return max(map(abs, gaps))
+
+
 def calibration(run, kind):
-    graph, answerer = run.graph, run.answerer()
+    graph, predictor = run.graph, run.predictor()
     anchor, rel = random_queries(graph, kind, QUERIES)
-    limits = answerer.limits(graph.seen_on("cpu"))
-    query, answer, _, chance = answerer.best_tails(anchor, rel, TOP, limits)
-    is_held_out = graph.known_on("cpu").contains(Triples(anchor[query], rel[query], answer))
-    gap = chance - is_held_out.double()
+    links, _, _, chance = most_probable(predictor, candidates(run, anchor, rel), TOP)[1]
+    gap = chance - graph.known_on("cpu").contains(links).double()
     error = (10 * chance).long().bincount(gap).abs().sum() / len(gap)
     return {"error": float(error), "top": float(gap[chance.topk(len(gap) // 10).indices].mean())}
 
@@ -95,7 +127,11 @@ def speed(run):
         times.append(time.perf_counter() - start)
     largest, start = graph.relations[graph.train.rel.bincount().argmax()], time.perf_counter()
     run.predict(relation=largest, k=100)
-    return {"query_seconds": np.median(times), "relation_seconds": time.perf_counter() - start}
+    return {
+        "query_seconds": np.median(times),
+        "mean_query_seconds": np.mean(times[1:]),
+        "relation_seconds": time.perf_counter() - start,
+    }
 
 
 def false_triples(run):
@@ -106,7 +142,8 @@ def false_triples(run):
         rows = pd.read_csv(file, sep="\t", header=None).to_numpy()
         rows = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in rows]
         false[split] = Triples(*torch.tensor(rows).T)
-    return verdict_metrics(run.answerer().judge, HeldOut(replace(run.graph, false=false)), "test")
+    held_out = HeldOut(replace(run.graph, false=false))
+    return verdict_metrics(lambda links: run.predictor().judge(links).merit, held_out, "test")
 
 
 if __name__ == "__main__":
@@ -119,5 +156,5 @@ if __name__ == "__main__":
         torch.manual_seed(1)
         run = relkg.load(args.runs / f"{data}_0/paths+complex")
         row = {kind: calibration(run, kind) for kind in ("of facts", "apart")}
-        row |= speed(run) | reasons(run)
+        row |= {"order": order(run), "agreement": agreement(run)} | speed(run) | reasons(run)
         save("answers", data, row | (false_triples(run) if data == "codex-s" else {}))

@@ -1,4 +1,4 @@
-"""`with_facts` and `update` beside training anew, on CoDEx-S with the default model."""
+"""`with_facts` and `update`, with facts that come and go, beside training anew, on CoDEx-S with the default model."""
 
 import argparse
 import tempfile
@@ -13,7 +13,7 @@ import pyg_relkg as relkg
 from pyg_relkg.evaluation import metrics, rank_triples
 from pyg_relkg.triples import Triples
 
-SHARE = 0.05
+SHARE, REMOVED_SHARE = 0.05, 0.02
 
 
 def read():
@@ -21,10 +21,13 @@ def read():
     return [pd.read_csv(file, sep="\t", names=["head", "relation", "tail"]) for file in files]
 
 
-def timed(verb, *arguments):
+def timed(verb, *arguments, **options):
     """A whole run, with its evaluation, calibration and report."""
     with tempfile.TemporaryDirectory() as folder:
-        start, run = time.perf_counter(), verb(*arguments, out=f"{folder}/run", verbose=False)
+        start, run = (
+            time.perf_counter(),
+            verb(*arguments, out=f"{folder}/run", verbose=False, **options),
+        )
         return run, time.perf_counter() - start
 
 
@@ -40,8 +43,21 @@ def mrr(run, asked, known):
     return metrics(rank_triples(run.scorer(), ids(asked), *sizes, ids(known)))["mrr"]
 
 
+def first_answers(run, late, theirs):
+    """The mean probability of new entities' first answers, and the share of those that are true.
+
+    The queries are those that ``theirs``, all facts of the ``late`` entities, answer.
+    """
+    queries = [theirs[theirs[end].isin(late)][[end, "relation"]] for end in ("head", "tail")]
+    first = run.predict_many(pd.concat(queries).drop_duplicates().fillna(""), k=1)
+    return {
+        "probability": first["probability"].mean(),
+        "true": len(first.merge(theirs)) / len(first),
+    }
+
+
 def new_entities(seed):
-    """Some entities come after training, with half of their facts. The other half is asked."""
+    """Some entities come after training, with some of their facts. The others are asked."""
     (train, val, test), rng = read(), np.random.default_rng(seed)
     names = np.unique(train[["head", "tail"]])
     late = rng.choice(names, round(SHARE * len(names)), replace=False)
@@ -49,29 +65,56 @@ def new_entities(seed):
     def is_late(frame):
         return frame[["head", "tail"]].isin(late).any(axis=1)
 
-    everything = pd.concat([train, val, test], ignore_index=True)
-    theirs, early = everything[is_late(everything)], [f[~is_late(f)] for f in (train, val, test)]
-    # All facts between two entities go to one half, so that none gives another away.
-    pair = pd.factorize(theirs[["head", "tail"]].apply(lambda ends: min(ends) + max(ends), axis=1))[
-        0
-    ]
-    is_given = (rng.random(pair.max() + 1) < 0.5)[pair]
-    given, asked = theirs[is_given], theirs[~is_given]
-
+    early = [frame[~is_late(frame)] for frame in (train, val, test)]
     old, _ = timed(relkg.train, tuple(early))
     # A rare relation may have left with them, and `with_facts` takes no new one.
-    given, asked, everything = (
-        f[f["relation"].isin(old.graph.relations)] for f in (given, asked, everything)
-    )
-    later = old.with_facts(given, verbose=False)
-    asked, known = (
-        f[f[["head", "tail"]].isin(later.graph.names).all(axis=1)] for f in (asked, everything)
-    )
-    row = {"with_facts": {"mrr": mrr(later, asked, known)}}
-    whole = pd.concat([early[0], given]), *early[1:]
-    for name, call in ("update", (relkg.update, old, given)), ("anew", (relkg.train, whole)):
-        row[name] = {"mrr": mrr(timed(*call)[0], asked, known)}
-    return row
+    everything = pd.concat([train, val, test], ignore_index=True)
+    everything = everything[everything["relation"].isin(old.graph.relations)]
+    theirs, rows = everything[is_late(everything)], {}
+    # All facts between two entities come together, so that none gives another away.
+    pair = pd.factorize(theirs[["head", "tail"]].apply(lambda e: min(e) + max(e), axis=1))[0]
+    luck = pd.Series(rng.random(pair.max() + 1)[pair], theirs.index)
+    owner = theirs["head"].where(theirs["head"].isin(late), theirs["tail"])
+    first_three = luck.groupby(owner).rank("min") <= 3
+    for amount, is_given in ("3", first_three), ("half", luck < 0.5), ("90%", luck < 0.9):
+        given = theirs[is_given]
+        runs = {"with_facts": old.with_facts(given, verbose=False)}
+        runs["update"] = timed(relkg.update, old, given)[0]
+        if amount == "half":
+            runs["anew"] = timed(relkg.train, (pd.concat([early[0], given]), *early[1:]))[0]
+        asked, known, own = (
+            frame[frame[["head", "tail"]].isin(runs["update"].graph.names).all(axis=1)]
+            for frame in (theirs[~is_given], everything, theirs)
+        )
+        for way, run in runs.items():
+            row = {"mrr": mrr(run, asked, known)} | first_answers(run, late, own)
+            rows[f"{amount}, {way}"] = row
+    return rows
+
+
+def removed_facts(seed):
+    """Some training facts are removed. They should rank as under a run that never had them."""
+    train, val, test = read()
+    gone, known = train.sample(frac=REMOVED_SHARE, random_state=seed), pd.concat([train, val, test])
+    old, _ = timed(relkg.train, (train, val, test))
+    runs = {"update": timed(relkg.update, old, remove=gone)}
+    runs["anew"] = timed(relkg.train, (train.drop(gone.index), val, test))
+    return {
+        way: {"mrr": mrr(run, gone, known), "seconds": seconds}
+        for way, (run, seconds) in runs.items()
+    }
+
+
+def unrelated_facts(seed):
+    """A copy of half the graph comes, under other names. How far do the best old links move?"""
+    train, val, test = read()
+    copy = train.sample(frac=0.5, random_state=seed)
+    copy[["head", "tail"]] += " copy"
+    old, _ = timed(relkg.train, (train, val, test))
+    links = old.predict_many(val[["head", "relation"]].drop_duplicates()[:500], k=1)
+    new, seconds = timed(relkg.update, old, copy)
+    moves = (new.score(links.iloc[:, :3])["probability"] - links["probability"]).abs()
+    return {"update": {"mean_move": moves.mean(), "largest_move": moves.max(), "seconds": seconds}}
 
 
 def more_facts(seed):
@@ -91,6 +134,7 @@ def more_facts(seed):
 
 if __name__ == "__main__":
     cases = {"new entities": new_entities, "more facts": more_facts}
+    cases |= {"removed facts": removed_facts, "unrelated facts": unrelated_facts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--seed", type=int, default=0)

@@ -125,26 +125,45 @@ def answers():
             f"{share(r[kind]['error'])}, {r[kind]['top']:+.3f}" for kind in ("of facts", "apart")
         )
         paths = f"{r['with_path']:.0%}", f"{r['wins']:.0%}"
-        times = (f"{1e3 * r[name]:.0f}" for name in ("query_seconds", "explain_seconds"))
+        times = (
+            f"{1e3 * r[name]:.0f}"
+            for name in ("query_seconds", "mean_query_seconds", "explain_seconds")
+        )
         name = DATA.get(data, data) + mark(r)
-        rows.append([name, *gaps, *paths, *times, f"{r['relation_seconds']:.1f}"])
-    header = "Data;Calibration, queries of facts;Calibration, drawn apart;With a path"
+        order = ", ".join(map(share, r["order"])), f"{r['agreement']:.0e}"
+        rows.append([name, *gaps, *order, *paths, *times, f"{r['relation_seconds']:.1f}"])
+    header = "Data;Calibration, queries of facts;Calibration, drawn apart;MRR by score, by probability;Largest gap;With a path"
     codex = found["codex-s"]
     return (
-        table(f"{header};Of those, the path counts more;Query, ms;Reason, ms;Relation, s", rows)
+        table(
+            f"{header};Of those, the path counts more;Query, ms;Its mean;Reason, ms;Relation, s",
+            rows,
+        )
         + f"\n\nAgainst CoDEx-S's verified false triples, the test accuracy is "
         f"{share(codex['accuracy'])} and the AUC {share(codex['auc'])}."
     )
 
 
 def growth():
+    columns = {
+        "mrr": "MRR",
+        "probability": "Mean probability",
+        "true": "Share true",
+        "mean_move": "Mean move",
+        "largest_move": "Largest move",
+    }
     rows = [
-        [case.capitalize(), way, share(r["mrr"]), f"{r['seconds']:.0f}" if "seconds" in r else ""]
+        [
+            case.capitalize() + mark(ways),
+            way,
+            *(share(r[name]) if name in r else "" for name in columns),
+            f"{r['seconds']:.0f}" if "seconds" in r else "",
+        ]
         for case, ways in saved("growth").items()
         for way, r in ways.items()
         if way != "machine"
     ]
-    return table("Case;Way;MRR;Seconds", rows)
+    return table(f"Case;Way;{';'.join(columns.values())};Seconds", rows)
 
 
 def presets():

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg._utils.torch_internals import tensor_version
 from pyg_relkg.ops.basic import check_range, expand_ranges, pointers, sorted_values
 from pyg_relkg.triples import Triples, check_key_size
 
@@ -53,7 +54,7 @@ class MessageGraph:
         """
         ids = self.triples.head, self.triples.rel, self.triples.tail, self.node_type
         tensors = [x for x in (*ids, *self.features.values()) if x is not None]
-        state = list(self.features), [_state(x) for x in tensors]
+        state = list(self.features), [tensor_version(x) for x in tensors]
         parts = [_watched(x) for x in tensors]
         results = vars(self).setdefault("_results", {})
         old_state, old_parts, result = results.get(build, (None, (), None))
@@ -65,11 +66,6 @@ class MessageGraph:
 
 def _sampler(graph: MessageGraph) -> "NeighborSampler":
     return NeighborSampler(graph.triples, graph.num_nodes, graph.num_relations)
-
-
-def _state(x: Tensor) -> tuple[object, ...]:
-    """Changes with every edit that torch counts, whatever the tensor's size."""
-    return x.device, x.data_ptr(), x.shape, 0 if x.is_inference() else x._version
 
 
 def _watched(x: Tensor) -> Tensor:

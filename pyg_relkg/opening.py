@@ -15,6 +15,13 @@ CLASSES = {"family": "Family", "ogbl-biokg": "OGBLBioKG", "ogbl-wikikg2": "OGBLW
 
 
 def open_graph(data: Any, **options: Any) -> KnowledgeGraph:
+    """Opens a whole graph, which must have training facts."""
+    graph = open_triples(data, **options)
+    graph.check_trainable()
+    return graph
+
+
+def open_triples(data: Any, **options: Any) -> KnowledgeGraph:
     """A user's own file or folder of splits goes before a data set of the same name."""
     if isinstance(data, str | os.PathLike):
         path, name = Path(data).expanduser(), str(data).lower().replace("fb15k237", "fb15k-237")

@@ -77,6 +77,11 @@ class Triples:
         """Returns the triples with their ends swapped, and ``offset`` added to the relations."""
         return Triples(self.tail, self.rel + offset, self.head)
 
+    def renumbered(self, node: Tensor) -> "Triples":
+        """Returns the triples with ``node[i]`` for entity ``i``, without those where that is -1."""
+        head, tail = node[self.head], node[self.tail]
+        return Triples(head, self.rel, tail)[(head >= 0) & (tail >= 0)]
+
     def with_reverse(self, num_relations: int) -> "Triples":
         """Returns these triples, then each ``(h, r, t)`` again as ``(t, r + num_relations, h)``."""
         return Triples.cat([self, self.flip(num_relations)])

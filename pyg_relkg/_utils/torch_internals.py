@@ -57,13 +57,26 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def tensor_version(x: Tensor) -> tuple[object, ...]:
+    """Returns a value that changes with a tensor's place, and with each edit that torch counts."""
+    return x.device, x.data_ptr(), x.shape, 0 if x.is_inference() else x._version
+
+
 @torch.no_grad()
 def weights_version(module: torch.nn.Module, watched: list[Tensor]) -> list[object]:
     """Returns a value that changes with the module's mode, and with its weights or their place.
 
-    Torch counts neither fused optimisers nor edits of ``.data``, so ``watched`` are also summed.
+    Torch counts neither fused optimisers nor edits of ``.data``, so ``watched`` are also summed,
+    and a few rows of the others.
     """
     weights = *module.parameters(), *module.buffers()
-    counted = [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
-    sums = torch.stack([weight.sum().float() for weight in watched]).tolist() if watched else []
-    return [module.training, counted, sums]
+    counted = list(map(tensor_version, weights))
+    some_rows = [w[:: len(w) // 4 + 1] if w.dim() else w for w in weights]
+    sums = torch.stack([weight.sum().float() for weight in (*watched, *some_rows)])
+    return [module.training, counted, sums.nan_to_num().tolist()]
+
+
+def weights_checksum(module: torch.nn.Module) -> list[int]:
+    """Returns a value that follows the weights' bits, on whichever device they are."""
+    bits = (weight.float().view(torch.int32) for weight in module.state_dict().values())
+    return torch.stack([each.sum(dtype=torch.int32) for each in bits]).tolist()

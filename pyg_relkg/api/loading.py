@@ -37,9 +37,10 @@ def load(
         with without_random_weights():
             run = ClassifierRun(classifier, classifier.settings(saved), place)
     else:
-        recipe = link_recipe(graph, saved, as_factory(model))
+        lag = folder.lag(graph)
+        recipe = link_recipe(graph, saved, as_factory(model), lag)
         with without_random_weights():
-            run = LinkRun(recipe, recipe.settings(saved), place)
+            run = LinkRun(recipe, recipe.settings(saved), place, lag)
     run.restore(folder)
     if not manifest["finished"]:
         warnings.warn(f"{path} is unfinished: these are its best weights so far", stacklevel=2)

@@ -39,6 +39,7 @@ def read_triples(
     """
     options = {"columns": columns, "header": header, "sep": sep, "sheet": sheet}
     graph = read_graph(source, encoding=encoding, **options)
+    graph.check_trainable()
     if verbose and graph.origin:
         say(graph.origin)
     if not graph.is_split:

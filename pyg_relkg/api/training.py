@@ -1,37 +1,43 @@
 """The verbs that train: ``train``, ``update`` and ``classify``."""
 
+import dataclasses
 import os
 import warnings
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from pyg_relkg._utils.distributed import ALONE, World
-from pyg_relkg._utils.settings import settings_of
+from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg._utils.text import note_lookalikes
 from pyg_relkg.api.loading import load
 from pyg_relkg.config.classifier import ClassifierRecipe
 from pyg_relkg.config.defaults import section
 from pyg_relkg.config.models import CUSTOM
 from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
-from pyg_relkg.config.settings import Updating, given_settings
+from pyg_relkg.config.settings import RATIOS, Updating, given_settings
+from pyg_relkg.config.start import Start, update_defaults
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.examples import all_for_training, given_examples, with_test_examples
-from pyg_relkg.data.extension import with_training_facts
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.facts import ReadOptions
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.labels import read_labels
+from pyg_relkg.data.lag import Lag
 from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
 from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.runs.classifier_run import ClassifierRun
-from pyg_relkg.runs.growing import annotated, growth_note, inherit_weights, update_settings
-from pyg_relkg.runs.job import RATIOS, Job
+from pyg_relkg.runs.growing import applied, read_change, update_settings, without_ratios
+from pyg_relkg.runs.job import Job
+from pyg_relkg.runs.layout import Layout
 from pyg_relkg.runs.link_run import LinkRun
+from pyg_relkg.runs.rehearsal import rehearsal_recipe
 from pyg_relkg.runs.resuming import saved_graph
 from pyg_relkg.training.trainer import Callback
+
+SMALL_REACH = 0.1
+"""An update that reaches the old weights less keeps their probabilities."""
 
 
 def train(
@@ -89,8 +95,16 @@ def train(
     whole = tables.added_to(_read(data, reading))
     graph = saved_graph(job, whole) or with_splits(whole, job.values)
     recipe = link_recipe(graph, job.values, factory)
-    run = job.set_up(LinkRun, recipe, split_ratios(whole, job.values))
-    run.source = data_name(data)
+    rehearsal = rehearsal_recipe(recipe, job.values)
+    chosen = job.settings(rehearsal or recipe, split_ratios(whole, job.values))
+    if rehearsal is not None and job.saved is None:
+        chosen = Settings(
+            {**chosen, **update_defaults(rehearsal.graph, graph, Lag(added=rehearsal.graph.val))}
+        )
+    run = LinkRun(recipe, chosen, job.device)
+    run.source, run.layout = data_name(data), Layout.of(whole, reading)
+    if rehearsal is not None:
+        run.rehearse(rehearsal)
 
     for note in [whole.origin, *split_notes(whole, graph, job.values)] if job.verbose else ():
         job.say(note)
@@ -101,9 +115,12 @@ def train(
 
 def update(
     run: LinkRun | str | Path,
-    data: Any,
+    data: Any = None,
     out: str | Path | None = None,
     *,
+    remove: Any = None,
+    replace: bool = False,
+    new_types: bool = False,
     model: str | Factory | None = None,
     callback: Callback | None = None,
     resume: bool = False,
@@ -112,14 +129,17 @@ def update(
     distributed: bool = True,
     **options: Any,
 ) -> LinkRun:
-    """Goes on training a run on more facts, for a short time. The old run stays as it is.
+    """Goes on training a run on changed facts, for a short time. The old run stays as it is.
 
     Its validation and test facts stay held out. See :func:`train` for the other arguments.
 
     Args:
         run: The run, or its folder.
-        data: All facts, or only the new ones.
+        data: All facts, or only the new ones. A row marked false retracts a fact.
         out: The folder of the new run.
+        remove: Facts to remove, which the model then forgets.
+        replace: Whether ``data`` is the whole graph now, so that all that it lacks is removed.
+        new_types: Whether a relation may join node types that it has not joined so far.
         model: For a model of your own in a folder, the function that :func:`train` was given.
         **options: The options of :func:`read_triples`, ``names`` and ``features``, and settings
             such as ``epochs`` and ``all_facts``. The other settings are the old run's.
@@ -136,24 +156,41 @@ def update(
         and Path(out).expanduser().resolve() == old.path.resolve()
     ):
         raise ValueError(f"An update goes into a new folder, and {out} is the old run's")
+    old.check_trained()
     annotations, options = Annotations.among(options)
     reading, settings = _reading_and_settings(options)
     given = given_settings("link", None, settings)
+    is_behind = len(old.lag.added) + len(old.lag.removed) > 0
+    if data is None and (replace or not (remove is not None or given or is_behind)):
+        raise ValueError("Expected DATA with new facts, or --remove with facts to remove")
 
-    grown = with_training_facts(old.graph, _read(data, reading))
-    graph = annotated(old, grown.graph, annotations)
+    change = read_change(old.graph, old.layout, data, remove, reading)
+    change = dataclasses.replace(change, replaces=replace, new_types=new_types)
+    changed = applied(change, old.graph, annotations)
+    if change.added is not None:
+        _note_lookalikes(change.added)
     if given.get("all_facts", old.settings.all_facts):
-        graph = with_splits(graph, {"all_facts": True})
-    given = update_settings(old, graph, given)
+        changed = changed._replace(graph=with_splits(changed.graph, {"all_facts": True}))
+    graph, lag = changed.graph, old.lag.after(old.graph, changed)
+    given = update_settings(old.settings, update_defaults(old.graph, graph, lag), given)
+    given = without_ratios(given) if changed.holds_out else given
     job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
     recipe = link_recipe(graph, job.values, old.recipe.factory)
-    new = job.set_up(LinkRun, recipe, {name: given[name] for name in RATIOS if name in given})
-
-    inherit_weights(old, new, grown)
+    chosen = job.settings(recipe, {name: given[name] for name in RATIOS if name in given})
+    new = LinkRun(recipe, chosen, job.device, lag.caught_up())
     new.source = " and ".join(dict.fromkeys(filter(None, [old.source, data_name(data)])))
-    if len(graph.val) == 0 and old.calibration is not None:
-        new.calibration = old.calibration.with_relations(graph.num_relations)
-    job.say(". ".join(filter(None, [graph.origin, growth_note(old, grown)])))
+    new.layout = old.layout
+
+    keeps_mix = chosen.get("mix_weight") == old.settings.get("mix_weight")
+    moves_little = chosen.get("update_reach", 1) < SMALL_REACH
+    # A new relation takes a share of what the path model gave the others.
+    moves_little &= graph.num_relations == old.graph.num_relations
+    cannot_refit = len(graph.val) == 0
+    calibration = old.calibration if keeps_mix and (cannot_refit or moves_little) else None
+    new.start_from(Start(old.model, old.graph, graph, changed.node, lag), calibration)
+    if calibration is None and (rehearsal := rehearsal_recipe(recipe, chosen)) is not None:
+        new.rehearse(rehearsal)
+    job.say(changed.summary)
     return job.execute(new, callback)
 
 
@@ -201,7 +238,8 @@ def classify(
     elif not examples["test"]:
         ratios = {"test_ratio": (section("classify-split") | job.values)["test_ratio"]}
         examples = with_test_examples(examples, ratios["test_ratio"], job.values["seed"])
-    run = job.set_up(ClassifierRun, ClassifierRecipe(graph, examples, job.world), ratios)
+    recipe = ClassifierRecipe(graph, examples, job.world)
+    run = ClassifierRun(recipe, job.settings(recipe, ratios), job.device)
     run.source = data_name(data)
 
     for note in graph.origin, *(table.origin for table in tables):
@@ -214,7 +252,7 @@ def _world(distributed: bool) -> World:
 
 
 def _reading_and_settings(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    names = {entry.name for entry in fields(ReadOptions)}
+    names = {entry.name for entry in dataclasses.fields(ReadOptions)}
     reading = {name: options[name] for name in names if options.get(name) is not None}
     return reading, {name: value for name, value in options.items() if name not in names}
 
@@ -225,7 +263,11 @@ def _encoding(reading: dict[str, Any]) -> str:
 
 def _read(data: Any, reading: dict[str, Any]) -> KnowledgeGraph:
     graph = open_graph(data, **reading)
+    _note_lookalikes(graph)
+    return graph
+
+
+def _note_lookalikes(graph: KnowledgeGraph) -> None:
     note_lookalikes("relations", graph.relations)
     for entities in graph.entities.values():
         note_lookalikes("entities", entities)
-    return graph

@@ -37,7 +37,7 @@ def train(data: str, as_json: bool = False, **options: Any) -> None:
     _show_result(relkg.train(data, **_with_out(data, options.get("model"), options)), as_json)
 
 
-def update(run: str, data: str, as_json: bool = False, **options: Any) -> None:
+def update(run: str, data: str | None = None, as_json: bool = False, **options: Any) -> None:
     _show_result(relkg.update(run, data, **_with_out(run, "updated", options)), as_json)
 
 
@@ -129,7 +129,7 @@ def predict(
     out: str | None = None,
     overwrite: bool = False,
     as_json: bool = False,
-    **options: str,
+    **options: Any,
 ) -> None:
     path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
     encoding = options.get("encoding", "utf-8")
@@ -172,7 +172,8 @@ def _open(
     columns: str | None = None,
     features: str | None = None,
     feature_columns: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
+    new_types: bool = False,
     **others: Any,
 ) -> tuple["relkg.LinkRun | relkg.ClassifierRun", dict[str, Any]]:
     """The run with the facts of ``--facts``, and the options that are left."""
@@ -183,7 +184,7 @@ def _open(
         return opened, others
     reading = {"columns": columns, "encoding": encoding}
     reading |= {"features": features, "feature_columns": feature_columns}
-    return _for_links(opened).with_facts(facts, True, **reading), others
+    return _for_links(opened).with_facts(facts, True, new_types, **reading), others
 
 
 def _for_links(run: "relkg.LinkRun | relkg.ClassifierRun") -> "relkg.LinkRun":

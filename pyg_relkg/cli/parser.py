@@ -11,6 +11,7 @@ from pyg_relkg.config.models import ENCODERS, HEADS, PATHS, default_model
 from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS, UPDATE_SETTINGS, Updating
 
 OWN_MODEL = "package.module:function, which makes a model of your own"
+NEW_TYPES = "let new facts join node types that their relation has not joined so far"
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,7 +38,7 @@ def parser() -> Parser:
                 sub.add_argument("--device", help="cpu (default), cuda...")
             sub.add_argument("--model", help=f"if the run needs it: {OWN_MODEL}")
         if name in ("train", "update", "classify", "compare", "inspect"):
-            _data_options(sub)
+            _data_options(sub, is_optional=name == "update")
         if name not in ("demo", "export"):
             sub.flag("--json", "print the result as JSON", dest="as_json")
         return sub
@@ -50,7 +51,10 @@ def parser() -> Parser:
     _training_options(
         sub, [name for name in of_train if name not in ("model", "all_facts")], "compare"
     )
-    sub = command("update", "go on training a run on more facts, into a new folder", on_run=True)
+    sub = command("update", "go on training a run on changed facts, into a new folder", True)
+    sub.add_argument("--remove", metavar="FILE", help="facts to remove and forget")
+    sub.flag("--replace", "DATA is the whole graph now: remove all that it lacks")
+    sub.flag("--new-types", NEW_TYPES)
     _training_options(sub, UPDATE_SETTINGS, "update")
 
     sub = command("evaluate", "rank a run's held-out triples", on_run=True)
@@ -114,24 +118,25 @@ def _triple_options(sub: Parser, required: bool) -> None:
 
 def _facts_options(sub: Parser) -> None:
     sub.add_argument("--facts", metavar="FILE", help="more facts for the model to see, untrained")
+    sub.flag("--new-types", NEW_TYPES)
     sub.add_argument("--columns", help="of --queries, or else of --facts: such as head=drug")
     sub.add_argument("--features", metavar="FILE", help="the features of its new entities")
     sub.add_argument("--feature-columns", metavar="COLUMNS", help="ENTITY[,TYPE] of that table")
     sub.add_argument("--encoding", help="of the tables (default: utf-8)")
 
 
-def _data_options(sub: Parser) -> None:
+def _data_options(sub: Parser, is_optional: bool) -> None:
     what = (
         "fb15k-237, wn18rr, family, ogbl-biokg, ogbl-wikikg2, a file of triples, or a folder of "
         "train, valid and test files"
     )
-    sub.add_argument("data", metavar="DATA", help=what)
+    sub.add_argument("data", metavar="DATA", help=what, nargs="?" if is_optional else None)
     group = sub.add_argument_group("reading DATA")
     group.add_argument(
         "--columns",
         help="HEAD,RELATION,TAIL or HEAD,TAIL, by name or by number from 1; and any "
         "ROLE=COLUMN, with the roles head, relation, tail, head_type, tail_type, head_label, "
-        "tail_label, truth, negated, split and ignore",
+        "tail_label, truth, negated, split and ignore. head_type=all:NAME gives all heads a type",
     )
     group.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether the first row is a header"

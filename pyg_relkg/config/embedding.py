@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pyg_relkg import nn
 from pyg_relkg._utils.distributed import World
@@ -18,7 +19,6 @@ from pyg_relkg.optim import RowOptimizer
 from pyg_relkg.training.hiding import EdgeHiding
 from pyg_relkg.training.hiding_groups import hiding_groups
 from pyg_relkg.training.link_objective import LinkObjective
-from pyg_relkg.training.newcomers import lengthen_steps
 from pyg_relkg.training.settings import LinkLoss, Schedule
 from pyg_relkg.training.trainer import Stage
 
@@ -52,21 +52,19 @@ class PredictorRecipe(Recipe):
         return self.choose(section("link-sampled") | dict(given))
 
     def stage(self, model: nn.LinkPredictor, settings: Settings, world: World) -> Stage:
-        device = next(model.parameters()).device
         objective = LinkObjective(
             model,
             self.graph.messages_on("cpu"),
             settings.group(LinkLoss),
             settings.batch_size,
             self._hiding(model, settings) if self.has_encoder else None,
-            self.graph.type_constraint("cpu"),
+            self.graph.types_for_fitting("cpu"),
             world,
         )
-        optimizer = self._optimizer(model, settings)
-        if (rows := self.graph.newcomers) is not None:
-            tables = [table.weight for table in model.head.entity_tables()]
-            lengthen_steps(optimizer, tables, rows.to(device), 1 / settings.update_rate)
-        return Stage(model, objective, optimizer, settings.group(Schedule))
+        return Stage(model, objective, self._optimizer(model, settings), settings.group(Schedule))
+
+    def embedding_of(self, model: nn.LinkPredictor) -> nn.LinkPredictor:
+        return model
 
     def _hiding(self, model: nn.LinkPredictor, settings: Settings) -> EdgeHiding:
         graph, messages, supervision = self.graph, self.graph.messages_on("cpu"), None
@@ -93,10 +91,14 @@ class PredictorRecipe(Recipe):
 
 
 class EmbeddingRecipe(PredictorRecipe):
-    """A built-in model, as the table of models describes it."""
+    """A built-in model, as the table of models describes it.
 
-    def __init__(self, name: str, graph: KnowledgeGraph) -> None:
+    ``untrained`` marks the entities that came after training, if there are any.
+    """
+
+    def __init__(self, name: str, graph: KnowledgeGraph, untrained: Tensor | None = None) -> None:
         super().__init__(name, graph)
+        self.untrained = untrained
         encoder, head = EMBEDDING_MODELS[name]
         self.head, self.encoder = HEADS[head], ENCODERS[encoder] if encoder else None
         self.has_encoder = self.can_sample = encoder is not None
@@ -124,7 +126,7 @@ class EmbeddingRecipe(PredictorRecipe):
             if name.rpartition(".")[2] in self.encoder.relation_weights:
                 weight.data.mul_(settings.encoder_init_scale)
         features = self.graph.features_by_start
-        if (untrained := self.graph.untrained) is not None:
+        if (untrained := self.untrained) is not None:
             # The encoder passes on what new entities have, so that must be nothing unheard of.
             for table in head.entity_tables():
                 table.weight.data[untrained] = 0

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from torch import Tensor
+
 from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
@@ -17,6 +19,7 @@ from pyg_relkg.evaluation.mixing import choose_mix
 from pyg_relkg.nn import LinkModel, Mixture
 from pyg_relkg.nn.models.mix_gate import MixGate
 from pyg_relkg.training.chain import Part, TrainerChain
+from pyg_relkg.training.paces import Paces
 from pyg_relkg.training.trainer import Trainer
 
 PATH_NAMES = {
@@ -29,13 +32,16 @@ EMBEDDING_TIME = 1 / 3
 EVEN = 0.5
 """The weight if no facts can be held out."""
 REMIX_FROM = 0.5
-"""An update that is a smaller share of a whole run keeps the mix, which took long to choose."""
+"""An update keeps the old mix, unless it reaches all weights for this share of a whole run."""
 
 
 class MixtureRecipe(Recipe):
-    def __init__(self, name: str, graph: KnowledgeGraph) -> None:
+    has_paths = True
+
+    def __init__(self, name: str, graph: KnowledgeGraph, untrained: Tensor | None = None) -> None:
         super().__init__(name, graph)
-        self.paths, self.embedding = PathRecipe(graph), EmbeddingRecipe(MIXTURES[name], graph)
+        self.paths = PathRecipe(graph)
+        self.embedding = EmbeddingRecipe(MIXTURES[name], graph, untrained)
 
     def reads(self) -> set[str]:
         return self.embedding.reads() | {*settings_of(groups.Paths, groups.Mixing), "weight_decay"}
@@ -80,23 +86,28 @@ class MixtureRecipe(Recipe):
             first,
             1.0,
             MixGate(self.graph.num_relations),
-            self.graph.untrained,
+            self.embedding.untrained,
         )
 
     def trainer(
-        self, model: Mixture, settings: Settings, held_out: HeldOut | None, world: World
+        self,
+        model: Mixture,
+        settings: Settings,
+        held_out: HeldOut | None,
+        world: World,
+        paces: Paces | None = None,
     ) -> TrainerChain:
         paths, embedding = self._parts(settings)
         limit = settings.minutes
 
         def embedding_trainer(_: float) -> Trainer:
             own = Settings({**embedding, "minutes": limit * EMBEDDING_TIME})
-            return self.embedding.trainer(model.embedding, own, held_out, world)
+            return self.embedding.trainer(model.embedding, own, held_out, world, paces)
 
         def path_trainer(seconds: float) -> Trainer:
             left = max(limit - seconds / 60, limit * EMBEDDING_TIME)
             return self.paths.trainer(
-                model.paths, Settings({**paths, "minutes": left}), held_out, world
+                model.paths, Settings({**paths, "minutes": left}), held_out, world, paces
             )
 
         parts = [
@@ -116,11 +127,11 @@ class MixtureRecipe(Recipe):
     def notes(self) -> Iterator[str]:
         yield from self.embedding.preset_notes()
 
+    def embedding_of(self, model: Mixture) -> LinkModel:
+        return model.embedding
+
     def adopt_choices(self, model: Mixture, other: Mixture) -> None:
         model.weight, model.gate = other.weight, other.gate
-
-    def check_new_entities(self) -> None:
-        return None
 
     def for_other_graphs(self, model: Mixture, settings: Settings) -> tuple[LinkModel, Settings]:
         return model.paths, self._parts(settings)[0]
@@ -129,7 +140,7 @@ class MixtureRecipe(Recipe):
 def _settle_mix(
     model: Mixture, settings: Settings, held_out: HeldOut | None, has_paths: bool
 ) -> None:
-    share = settings.get("update_share")  # An update starts with the old run's mix.
+    share, reach = settings.get("update_share"), settings.get("update_reach", 1)
     if not has_paths and share is None:
         model.set_weight(1.0)
     elif "mix_weight" in settings:
@@ -137,7 +148,7 @@ def _settle_mix(
     elif held_out is None or len(held_out.rows("val")) == 0:
         if share is None:
             model.set_weight(EVEN)
-    elif share is None or share >= REMIX_FROM or model.share in (0, 1):
+    elif share is None or settings.get("update_anew") or (reach == 1 and (share >= REMIX_FROM or model.share in (0, 1))):
         choose_mix(model, held_out)
 
 

@@ -25,6 +25,8 @@ FLOATS_PER_TRIPLE, FLOATS_PER_ENTITY, FLOATS_PER_EDGE, FLOATS_PER_STATE = 80, 30
 
 
 class PathRecipe(Recipe):
+    has_paths = True
+
     def __init__(self, graph: KnowledgeGraph) -> None:
         super().__init__(PATHS, graph)
 
@@ -79,7 +81,7 @@ class PathRecipe(Recipe):
             settings.batch_size,
             settings.epoch_size,
             group,
-            types=graph.type_constraint(device),
+            types=graph.types_for_fitting(device),
             world=world,
             favoured=messages.triples.has_relation(targets) if targets else None,
         )
@@ -92,16 +94,14 @@ class PathRecipe(Recipe):
             f"up to {settings.epochs} epochs of {settings.epoch_size:,} queries"
         )
 
-    def for_update(self, settings: Settings, share: float) -> dict[str, Any]:
-        changes = super().for_update(settings, share)
+    def for_update(self, settings: Settings, has_new_rows: bool) -> dict[str, Any]:
+        changes = super().for_update(settings, has_new_rows)
         if "update_epochs" in settings:
             return changes | {"decay": 1.0}
-        queries = share * settings.epochs * settings.epoch_size
+        queries = settings.update_share * settings.epochs * settings.epoch_size
+        queries *= 1 if has_new_rows else settings.get("update_reach", 1)
         size = max(settings.batch_size, round(queries / changes["epochs"]))
         return changes | {"epoch_size": size, "decay": 1.0}
-
-    def check_new_entities(self) -> None:
-        return None
 
     def for_other_graphs(self, model: PathNet, settings: Settings) -> tuple[PathNet, Settings]:
         return model, settings

@@ -14,6 +14,7 @@ from pyg_relkg.config.settings import DEFAULTS, SETTINGS
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.nn import LinkModel
+from pyg_relkg.training.paces import Paces, set_paces
 from pyg_relkg.training.trainer import Stage, Trainer
 
 FLOATS_PER_TRIPLE = 40
@@ -40,6 +41,8 @@ class Recipe(ABC):
 
     factory: Any = None
     """The user's function that makes the model, if it is not a built-in one."""
+    has_paths = False
+    """Whether a part of the model reads the graph, and knows no entity."""
 
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         self.name, self.graph = name, graph
@@ -70,24 +73,47 @@ class Recipe(ABC):
         raise NotImplementedError
 
     def trainer(
-        self, model: Any, settings: Settings, held_out: HeldOut | None, world: World
+        self,
+        model: Any,
+        settings: Settings,
+        held_out: HeldOut | None,
+        world: World,
+        paces: Paces | None = None,
     ) -> Any:
-        """Returns a :class:`Trainer` for ``model``, or something with its interface."""
-        if (share := settings.get("update_share")) is not None:
-            settings = Settings({**settings, **self.for_update(settings, share)})
+        """Returns a :class:`Trainer` for ``model``, or something with its interface.
+
+        With ``paces``, the model comes trained, and goes on for an update.
+        """
+        if settings.get("update_anew") and self.embedding_of(model) is model:
+            paces = None
+        if paces is not None:
+            has_new_rows = any(weight in paces for weight in model.parameters())
+            settings = Settings({**settings, **self.for_update(settings, has_new_rows)})
+        stage = self.stage(model, settings, world)
+        if paces:
+            set_paces(stage.optimizer, paces)
         most = settings.get("val_triples")
         validate = None if held_out is None else held_out.validator(model, most)
-        return Trainer(self.stage(model, settings, world), settings.seed, validate, world=world)
+        return Trainer(stage, settings.seed, validate, world=world)
 
-    def for_update(self, settings: Settings, share: float) -> dict[str, Any]:
-        """Returns what changes when a trained model goes on for ``share`` of its epochs."""
-        epochs = settings.get("update_epochs") or math.ceil(share * settings.epochs)
-        rates = {
-            n: settings.update_rate * settings[n]
-            for n in ("lr", "encoder_lr", "matrix_lr")
-            if n in settings
-        }
-        return {"epochs": epochs, "validate_every": min(epochs, settings.validate_every), **rates}
+    def for_update(self, settings: Settings, has_new_rows: bool) -> dict[str, Any]:
+        """Returns what changes when a trained model goes on for a share of its epochs."""
+        rate = settings.update_rate * settings.get("update_reach", 1)
+        names = "lr", "encoder_lr", "matrix_lr"
+        rates = {name: rate * settings[name] for name in names if name in settings}
+        if epochs := settings.get("update_epochs"):
+            return {
+                "epochs": epochs,
+                "validate_every": min(epochs, settings.validate_every),
+                **rates,
+            }
+        # The old validation facts cannot tell when the change is learned, so the last epoch stays.
+        epochs = math.ceil(settings.update_share * settings.epochs)
+        return {"epochs": epochs, "validate_every": epochs, **rates}
+
+    def embedding_of(self, model: Any) -> torch.nn.Module | None:
+        """Returns the part of ``model`` that learns facts by heart, if it has one."""
+        return None
 
     def adopt_choices(self, model: Any, other: Any) -> None:
         """Gives ``model`` what validation chose for ``other``, which was trained like it."""
@@ -96,13 +122,6 @@ class Recipe(ABC):
     def part_weights(self, model: Any) -> dict[str, float]:
         """Returns the name and the share of each part, if ``model`` is a mixture."""
         return {}
-
-    def check_new_entities(self) -> None:
-        """Raises unless the model can answer about entities that it was not trained on."""
-        raise ValueError(
-            f"{self.name} has no vector for an entity that it was not trained on. Give it one "
-            "with `relkg update`, or train --model paths or a mixture such as paths+complex"
-        )
 
     def for_other_graphs(self, model: Any, settings: Settings) -> tuple[LinkModel, Settings]:
         """Returns the part of ``model`` that knows no entity, with its settings."""

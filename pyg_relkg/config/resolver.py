@@ -18,6 +18,7 @@ from pyg_relkg.config.paths import PathRecipe
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.settings import DEFAULTS
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.lag import Lag
 from pyg_relkg.data.preparation import with_supervision
 
 Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
@@ -50,7 +51,10 @@ def as_factory(model: str | Factory | None) -> Factory | None:
 
 
 def link_recipe(
-    graph: KnowledgeGraph, values: Mapping[str, Any], factory: Factory | None = None
+    graph: KnowledgeGraph,
+    values: Mapping[str, Any],
+    factory: Factory | None = None,
+    lag: Lag | None = None,
 ) -> Recipe:
     """Returns the recipe of the model that these settings name, or of the default one."""
     values = DEFAULTS | dict(values)
@@ -66,7 +70,8 @@ def link_recipe(
         return CustomRecipe(own, graph, factory)
     if name == PATHS:
         return PathRecipe(graph)
-    return MixtureRecipe(name, graph) if name in MIXTURES else EmbeddingRecipe(name, graph)
+    untrained = None if lag is None else lag.untrained_mask(graph.num_nodes)
+    return (MixtureRecipe if name in MIXTURES else EmbeddingRecipe)(name, graph, untrained)
 
 
 def _own_model(factory: Factory | None, graph: KnowledgeGraph, seed: int) -> nn.LinkPredictor:

@@ -18,6 +18,7 @@ from pyg_relkg.training.settings import LinkLoss, Schedule
 PRESETS = Path(__file__).parents[1] / "presets"
 NAMED_CONFIGS = ("long", "textbook")
 MAX_WIDTH = 100_000
+RATIOS = ("val_ratio", "test_ratio")
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,13 @@ class Updating:
         None, "the share of the epochs for which an update trains", 1e-3, 1, kind=float
     )
     update_rate: float = setting(
-        None, "its factor on the learning rates, except for new entities", 1e-12, 1, kind=float
+        None, "its factor on the learning rates, except for what is new", 1e-12, 1, kind=float
+    )
+    update_reach: float = setting(
+        None, "a further factor for all but the entities whose facts changed", 1e-6, 1, kind=float
+    )
+    update_anew: bool = setting(
+        None, "whether the embedding starts from nothing, to forget removed facts", kind=bool
     )
     update_epochs: int = setting(None, "the epochs that were given for it, if any", 1, kind=int)
 
@@ -220,7 +227,7 @@ TASK_SETTINGS = {
 
 
 UPDATE_SETTINGS = (
-    *("seed", "device", "all_facts", "mix_weight", "update_share", "update_rate"),
+    *("seed", "device", "all_facts", "mix_weight", "update_share", "update_rate", "update_reach"),
     *settings_of(Schedule),
 )
 """What an update may change. The other settings decide what the old weights mean."""

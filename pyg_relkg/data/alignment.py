@@ -27,7 +27,7 @@ def aligned(graph: KnowledgeGraph, like: KnowledgeGraph) -> KnowledgeGraph:
         return Triples(node[triples.head], rel[triples.rel], node[triples.tail])
 
     train, val, test = (renumbered(graph.split(name)) for name in SPLITS)
-    return replace(
+    result = replace(
         result,
         train=train,
         val=val,
@@ -38,6 +38,8 @@ def aligned(graph: KnowledgeGraph, like: KnowledgeGraph) -> KnowledgeGraph:
         feature_names=like.feature_names,
         origin=graph.origin,
     ).tidied()
+    result.check_trainable()
+    return result
 
 
 def check_known(kind: str, names: list[str], known: list[str]) -> None:

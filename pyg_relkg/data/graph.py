@@ -1,7 +1,7 @@
 """A knowledge graph as ids, with its names and splits."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import accumulate, chain
@@ -57,14 +57,10 @@ class KnowledgeGraph:
     """A benchmark's negatives for its held-out splits, as ``[2, triples, C]`` tails and heads."""
     false: dict[str, Triples] = field(default_factory=dict)
     """For each split that has any, the triples that the data marks as false."""
-    untrained: Tensor | None = None
-    """Marks the entities that came after training, if there are any."""
-    unseen: int = 0
-    """How many of the training triples came after training."""
-    newcomers: Tensor | None = None
-    """During an update, the entities that start without trained vectors. It is not saved."""
     origin: str = ""
     """How the data was read, in words."""
+    layout: list[str] = field(default_factory=list)
+    """Where its table had the heads, relations and tails."""
 
     @property
     def counts(self) -> list[int]:
@@ -105,8 +101,10 @@ class KnowledgeGraph:
 
     @cached_property
     def has_loops(self) -> Tensor:
+        return self.loops_of(self.facts)
+
+    def loops_of(self, facts: Triples) -> Tensor:
         """Whether a fact links an entity to itself, for each relation and then each reverse."""
-        facts = self.facts
         loops = facts.rel[facts.head == facts.tail].bincount(minlength=self.num_relations)
         return (loops > 0).repeat(2)
 
@@ -126,6 +124,24 @@ class KnowledgeGraph:
         if name not in SPLITS:
             raise ValueError(f"Expected 'split' to be one of {SPLITS} (got {name!r})")
         return getattr(self, name)
+
+    def shown(self, triples: Triples) -> str:
+        """The first of ``triples`` by name, for a message."""
+        head, rel, tail = triples.stack()[:, 0].tolist()
+        return f"({self.names[head]:.80}, {self.relations[rel]:.80}, {self.names[tail]:.80})"
+
+    def with_visible(self, splits: Sequence[str]) -> "KnowledgeGraph":
+        """Returns the graph with the facts of these held-out splits among its training facts."""
+        if not splits:
+            return self
+        train = Triples.cat([self.train, *map(self.split, splits)])
+        val, test = (train[:0] if name in splits else self.split(name) for name in SPLITS[1:])
+        return replace(self, train=train, val=val, test=test, supervision=None)
+
+    def forward(self, links: Triples) -> Triples:
+        """Returns the triples that these are, where a relation may be a reverse."""
+        ends = links.edge_index.where(links.rel < self.num_relations, links.edge_index.flip(0))
+        return Triples(ends[0], links.rel % self.num_relations, ends[1])
 
     def is_symmetric(self, rel: Tensor) -> Tensor:
         return torch.isin(rel, rel.new_tensor(self.symmetric))
@@ -158,10 +174,32 @@ class KnowledgeGraph:
     @_once_for_each_device
     def type_constraint(self, device: torch.device) -> TypeConstraint | None:
         """Returns which node types may answer each query, or ``None`` if there is only one."""
+        return self._types_of([self.facts], device)
+
+    @_once_for_each_device
+    def types_for_fitting(self, device: torch.device) -> TypeConstraint | None:
+        """Returns :meth:`type_constraint` without what only the test facts show."""
+        return self._types_of([self.train, self.val], device)
+
+    def _types_of(self, parts: list[Triples], device: torch.device) -> TypeConstraint | None:
         if len(self.entities) == 1:
             return None
-        joins = self.mirrored(self.facts).with_reverse(self.num_relations)
+        joins = self.mirrored(Triples.cat(parts)).with_reverse(self.num_relations)
         return TypeConstraint(self.counts, joins.to(device))
+
+    @_once_for_each_device
+    def false_on(self, device: torch.device) -> TripleIndex | None:
+        """Returns the false triples of all splits in both directions, if there are any."""
+        if not self.false:
+            return None
+        false = self.mirrored(Triples.cat(self.false.values())).to(device)
+        return TripleIndex(false, self.num_nodes, self.num_relations)
+
+    def check_trainable(self) -> None:
+        if len(self.train) == 0:
+            raise ValueError(
+                "Expected some training triples that are true and not held out too (got none)"
+            )
 
     def tidied(self) -> "KnowledgeGraph":
         """Each triple once, in the last split that has or implies it, and sorted.
@@ -192,10 +230,6 @@ class KnowledgeGraph:
                     "or mirror a triple that is held out in a later split",
                     stacklevel=2,
                 )
-        if len(train) == 0:
-            raise ValueError(
-                "Expected some training triples that are true and not held out too (got none)"
-            )
         if self.supervision is not None:
             supervision = train.isin(self.train[self.supervision], size)
         false = self._tidy_false()

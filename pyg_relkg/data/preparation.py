@@ -33,6 +33,7 @@ def with_splits(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> Knowledge
     """Returns the graph with its symmetric relations and its splits. Those that exist are kept."""
     if symmetric := relation_ids(graph, settings, "symmetric"):
         graph = replace(graph, symmetric=symmetric).tidied()
+        graph.check_trainable()
     targets = relation_ids(graph, settings, "target_relation")
     if settings.get("all_facts"):
         return _with_all_in_training(graph)

@@ -48,7 +48,9 @@ def read_graph(source: Any, **options: Any) -> KnowledgeGraph:
     _check_alike(tables)
     _note_possible_headers(tables)
     graph = from_rows(tables).tidied()
-    return replace(graph, origin=summary(tables, graph, folder, other_files))
+    return replace(
+        graph, origin=summary(tables, graph, folder, other_files), layout=tables[0].layout
+    )
 
 
 def is_from_pyg(value: Any, *classes: str) -> bool:

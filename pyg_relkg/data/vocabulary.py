@@ -47,6 +47,11 @@ class Vocabulary:
             raise unknown("relation", name, self._relations)
         return self._relations[name]
 
+    def node_type(self, name: object) -> str:
+        if (name := clean(name)) not in self._types:
+            raise unknown("node type", name, self._types)
+        return name
+
     def __contains__(self, name: object) -> bool:
         return clean(name) in self._entities or clean(name) in self._relations
 
@@ -99,8 +104,7 @@ class Vocabulary:
         """A name that several types share goes by ``kind``, or else by what fits the relation."""
         ids, name = self.matches(name), clean(name)
         if kind:
-            if (kind := clean(kind)) not in self._types:
-                raise unknown("node type", kind, self._types)
+            kind = self.node_type(kind)
             if not (ids := self.candidates(name, kind)):
                 raise unknown(kind, name, self.graph.entities[kind])
         if len(ids) > 1:

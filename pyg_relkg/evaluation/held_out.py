@@ -1,6 +1,7 @@
 """Ranks a graph's held-out triples by the protocol that the graph calls for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -21,10 +22,7 @@ MIN_VALIDATION, MAX_VALIDATION, VALIDATION_SCORES = 1_000, 10_000, 2 * 10**9
 
 
 class HeldOut:
-    """Ranks on ``device``, shared among ``world``. ``targets`` are the relations that count.
-
-    Unless it ``validates``, training keeps its last weights and not its best.
-    """
+    """Ranks on ``device``, shared among ``world``. ``targets`` are the relations that count."""
 
     def __init__(
         self,
@@ -32,16 +30,17 @@ class HeldOut:
         targets: Sequence[int] = (),
         device: torch.device | str = "cpu",
         world: World = ALONE,
-        validates: bool = True,
     ) -> None:
         self.graph, self.targets, self.device, self.world = graph, targets, device, world
-        self.validates = validates
 
     @torch.no_grad()
-    def bind(self, model: LinkModel) -> Binding:
-        """Returns ``model`` on the training graph, with one answer for both ways of a symmetry."""
+    def bind(self, model: LinkModel, larger: KnowledgeGraph | None = None) -> Binding:
+        """Returns ``model`` on the training graph, with one answer for both ways of a symmetry.
+
+        Paths follow the training facts of ``larger``, if that is given.
+        """
         graph = self.graph
-        binding = model.bind(graph.messages_on(self.device))
+        binding = model.bind_with(*(g.messages_on(self.device) for g in (graph, larger or graph)))
         if not graph.symmetric:
             return binding
         return Symmetric(binding, graph.symmetric, graph.num_relations)
@@ -50,11 +49,16 @@ class HeldOut:
         self, model: LinkModel, most: int | None = None
     ) -> Callable[[], dict[str, float]] | None:
         """Returns a function that validates the model's present weights, if there is a split."""
-        if not self.validates or len(rows := self.validation_sample(most)) == 0:
+        if len(rows := self.validation_sample(most)) == 0:
             return None
         if "val" not in self.graph.negatives:
             self.graph.known_on(self.device)  # Sorted now, before a binding takes memory too.
-        return lambda: metrics(self.rank(self.bind(model), "val", rows=rows))
+        return lambda: metrics(self.rank(self.bind(model), "val", rows=rows, fitting=True))
+
+    def without_test(self) -> "HeldOut":
+        """Returns the ranker for what is fitted, to which test facts are triples like any other."""
+        graph = replace(self.graph, test=self.graph.test[:0])
+        return HeldOut(graph, self.targets, self.device, self.world)
 
     def rows(self, split: str) -> Tensor:
         """Returns the positions of the triples that count."""
@@ -73,7 +77,9 @@ class HeldOut:
         split: str,
         filtered: bool = True,
         rows: Tensor | None = None,
+        fitting: bool = False,
     ) -> pd.DataFrame:
+        """While ``fitting``, the types of test facts admit no candidate."""
         graph, rows = self.graph, self.rows(split) if rows is None else rows
         if len(rows) == 0:
             raise ValueError(f"This run has no {split} triples: none were held out")
@@ -86,7 +92,7 @@ class HeldOut:
         else:
             options = {
                 "known": graph.known_on(device) if filtered else None,
-                "types": graph.type_constraint(device),
+                "types": (graph.types_for_fitting if fitting else graph.type_constraint)(device),
                 "chunk_size": chunk_size_for(graph.num_nodes),
             }
         triples, sizes = graph.split(split)[rows].to(device), (graph.num_nodes, graph.num_relations)

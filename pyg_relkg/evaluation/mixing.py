@@ -12,33 +12,48 @@ from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.evaluation.prediction import Limits, top_tails
 from pyg_relkg.evaluation.scoring import Blends, as_tail_queries
 from pyg_relkg.nn import Mixture
-from pyg_relkg.nn.models.mix_gate import NUM_TERMS, MixGate, describe_anchors, describe_candidates
+from pyg_relkg.nn.models.mix_gate import (
+    NUM_FOLDS,
+    NUM_TERMS,
+    MixGate,
+    describe_anchors,
+    describe_candidates,
+    fold_of,
+    gate_factors,
+)
 from pyg_relkg.nn.models.path_graph import PathGraph
 from pyg_relkg.nn.models.propagation import EXCLUDED
 from pyg_relkg.triples import TripleIndex, Triples
 
 WEIGHTS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-WEIGHT_TRIPLES, CHECK_TRIPLES = 4000, 2000
-MIN_GATE_TRIPLES, MAX_GATE_TRIPLES = 1000, 20_000
+WEIGHT_TRIPLES = 4000
+MIN_FIT_TRIPLES, MIN_GATE_TRIPLES, MAX_GATE_TRIPLES = 200, 1000, 20_000
 CANDIDATES, RIDGE = 64, 4.0
 
 
 def choose_mix(model: Mixture, held_out: HeldOut) -> None:
-    """Sets the weight, and then the gate if that ranks better on triples it was not fitted on."""
+    """Sets the weight, and then the gate if that ranks better."""
+    held_out = held_out.without_test()
     rows = held_out.validation_sample(WEIGHT_TRIPLES)
     model.set_weight(best_of(_mrr(model, held_out, rows, [(0, 1 - w, w) for w in WEIGHTS])))
-    rows, gate, weight = held_out.validation_sample(MAX_GATE_TRIPLES), model.gate, model.share
+    rows, gate = held_out.validation_sample(MAX_GATE_TRIPLES), model.gate
     # Official negatives are there because ranking all entities costs too much.
-    if gate is None or weight in (0, 1) or len(rows) < MIN_GATE_TRIPLES or held_out.graph.negatives:
+    if model.share in (0, 1) or len(rows) < MIN_FIT_TRIPLES or held_out.graph.negatives:
         return
-    checked = min(CHECK_TRIPLES, len(rows) // 4)
-    contests, is_checked = _contests(model, held_out, rows, checked)
-    _fit_gate(gate, contests._replace(is_answer=contests.is_answer & ~is_checked), held_out)
-    gated, plain = _mrr(model, held_out, rows[:checked], [(1, 0, 0), (0, 1 - weight, weight)])
-    if gated > plain:
-        _fit_gate(gate, contests, held_out)
-    else:
-        model.set_weight(weight)
+    contests, fold = _contests(model, held_out, rows)
+    weight = held_out.world.broadcast(lambda: _fit_weight(contests, model.share))
+    model.set_weight(weight)
+    if gate is None or len(rows) < MIN_GATE_TRIPLES:
+        return
+    plain = contests.terms[:, :, 0].lerp(contests.terms[:, :, 1], weight)
+    contests = contests._replace(score=plain)
+    fitted = [_fit_gate(contests, fold != each, gate) for each in range(NUM_FOLDS)]
+    by_relation, by_anchor = map(torch.stack, zip(*fitted, strict=True))
+    factors = gate_factors(by_relation, by_anchor, fold, contests.rel, contests.anchor)
+    gated = plain + (contests.terms @ factors[:, :-1, None])[:, :, 0]
+    if held_out.world.broadcast(lambda: contests.merit(gated) > contests.merit(plain)):
+        tables = {"by_relation": by_relation, "by_anchor": by_anchor}
+        gate.load_state_dict(held_out.world.broadcast_tensors(tables))
 
 
 def best_of(mrr: list[float]) -> float:
@@ -65,39 +80,59 @@ class Contests(NamedTuple):
     is_answer: Tensor  # [queries, candidates]
     is_negative: Tensor  # [queries, candidates]
 
+    def merit(self, score: Tensor) -> float:
+        """The sum of the answers' reciprocal ranks under these scores."""
+        query, column = self.is_answer.nonzero(as_tuple=True)
+        is_above = (score[query] >= score[query, column, None]) & self.is_negative[query]
+        return float((1 / (1 + is_above.sum(1))).sum())
 
-def _contests(
-    model: Mixture, held_out: HeldOut, rows: Tensor, checked: int
-) -> tuple[Contests, Tensor]:
-    """Also returns which candidates answer one of the first ``checked`` rows."""
+
+def _contests(model: Mixture, held_out: HeldOut, rows: Tensor) -> tuple[Contests, Tensor]:
+    """Also returns the fold of each query."""
     graph, device = held_out.graph, held_out.device
     sizes, index = (graph.num_nodes, graph.num_relations), PathGraph.of(graph.messages_on(device))
     asked = graph.val[rows].with_reverse(graph.num_relations).to(device)
     rel = as_tail_queries(asked.rel, graph.symmetric, graph.num_relations)
     anchor, rel, _ = Triples(asked.head, rel, 0 * rel).unique(graph.num_nodes).stack()
-    limits = Limits.of(graph, device, graph.seen_on(device))
-    top = top_tails(held_out.bind(model), anchor, rel, CANDIDATES, limits, with_parts=True)
+    limits = Limits.for_fitting(graph, device)
+    top = top_tails(held_out.bind(model), anchor, rel, CANDIDATES, limits)
 
-    # Test triples count as negatives here, so that no weight depends on them.
     is_real, node = top.node >= 0, top.node.clamp(min=0)
-    is_answer, is_checked = (
-        TripleIndex(graph.mirrored(facts).to(device), *sizes).are_answers(anchor, rel, node)
-        & is_real
-        for facts in (graph.val, graph.val[rows[:checked]])
-    )
+    val = TripleIndex(graph.mirrored(graph.val).to(device), *sizes)
+    is_answer = val.are_answers(anchor, rel, node) & is_real
     score, *terms = top.scores.where(is_real, 0)
     terms += describe_candidates(index, rel, node)
     about, is_negative = describe_anchors(index, anchor, rel), is_real & ~is_answer
     contests = rel, about, score, torch.stack(terms, 2), is_answer, is_negative
-    return Contests(*(part.cpu() for part in contests)), is_checked.cpu()
+    return Contests(*(part.cpu() for part in contests)), fold_of(index, anchor).cpu()
 
 
-def _fit_gate(gate: MixGate, contests: Contests, held_out: HeldOut) -> None:
-    """Maximises the answers' softmax, with each relation's factors held near the common ones."""
-    has_answer = contests.is_answer.any(1)
+def _misses(logits: Tensor, is_answer: Tensor, is_negative: Tensor) -> Tensor:
+    """The cross-entropy of picking each answer from among it and its query's negatives."""
+    negatives = logits.where(is_negative, EXCLUDED).logsumexp(1, keepdim=True)
+    return F.softplus((negatives - logits)[is_answer]).sum()
+
+
+def _fit_weight(contests: Contests, weight: float) -> float:
+    """Refines the weight by likelihood, which true answers among the negatives disturb less."""
+    scores, start = contests.terms[:, :, :2], torch.tensor([1 - weight, weight]).log()
+
+    def loss(log_factors: Tensor) -> Tensor:
+        misses = _misses(scores @ log_factors.exp(), contests.is_answer, contests.is_negative)
+        return (misses + RIDGE * (log_factors - start).square().sum()) / len(scores)
+
+    return round(float(minimize(loss, [start])[0].softmax(0)[1].clamp(0.01, 0.99)), 2)
+
+
+def _fit_gate(contests: Contests, among: Tensor, gate: MixGate) -> tuple[Tensor, Tensor]:
+    """Returns one fold's tables, which maximise the softmax of the answers ``among`` the queries.
+
+    Each relation's factors are held near the common ones.
+    """
+    has_answer = contests.is_answer.any(1) & among
     rel, anchor, score, terms, is_answer, is_negative = (part[has_answer] for part in contests)
     if (count := len(rel)) == 0:
-        return
+        return torch.zeros(gate.by_relation.shape[1:]), torch.zeros(gate.by_anchor.shape[1:])
     mean = F.pad(anchor[:, :2].mean(0), (0, 1))  # Centred inputs make the search quick.
     anchor, level = anchor - mean, terms[:, :4].mean(1, keepdim=True)
     score, terms = score - score[:, :1], terms - level
@@ -110,10 +145,9 @@ def _fit_gate(gate: MixGate, contests: Contests, held_out: HeldOut) -> None:
 
     def misses(log_scale: Tensor, *tables: Tensor) -> Tensor:
         logits = log_scale.exp() * score + (terms @ factors(*tables).unsqueeze(2))[:, :, 0]
-        negatives = logits.where(is_negative, EXCLUDED).logsumexp(1, keepdim=True)
-        return (F.softplus((negatives - logits)[is_answer]).sum() + penalty(*tables)) / count
+        return (_misses(logits, is_answer, is_negative) + penalty(*tables)) / count
 
-    start = [torch.zeros(len(table), NUM_TERMS - 1) for table in gate.buffers()]
+    start = [torch.zeros(table.size(1), NUM_TERMS - 1) for table in gate.buffers()]
     log_scale, *tables = minimize(misses, [torch.zeros(()), *start])
     tables = [table / log_scale.exp() for table in tables]
 
@@ -125,5 +159,4 @@ def _fit_gate(gate: MixGate, contests: Contests, held_out: HeldOut) -> None:
     )
     by_relation, by_anchor = (torch.cat(pair, 1) for pair in zip(tables, shifts, strict=True))
     by_anchor[2] -= mean @ by_anchor
-    fitted = held_out.world.broadcast_tensors({"by_relation": by_relation, "by_anchor": by_anchor})
-    gate.load_state_dict(fitted)
+    return by_relation, by_anchor

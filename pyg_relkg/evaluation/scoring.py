@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.base import Binding, PartScores, Reason, Scores, alone
 from pyg_relkg.ops.ranks import check_scores
 from pyg_relkg.triples import Triples
@@ -125,6 +126,7 @@ class Symmetric(Binding):
 
     def __init__(self, inner: Binding, symmetric: list[int], num_relations: int) -> None:
         self.inner, self.symmetric, self.num_relations = inner, symmetric, num_relations
+        self.uses_paths = inner.uses_paths
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         return self.inner.prepare(anchor, self._turned(rel))
@@ -136,6 +138,21 @@ class Symmetric(Binding):
         self, link: Triples, count: int, symmetric: Sequence[int] = ()
     ) -> list[Reason] | None:
         return self.inner.reasons(link, count, self.symmetric)
+
+    def sees(self, triples: Triples) -> Tensor:
+        return self.inner.sees(triples)
+
+    def without(self, facts: Triples) -> Binding:
+        return self._around(self.inner.without(facts))
+
+    def on(self, graph: MessageGraph) -> Binding:
+        return self._around(self.inner.on(graph))
+
+    def inductive(self) -> Binding | None:
+        return None if (part := self.inner.inductive()) is None else self._around(part)
+
+    def _around(self, inner: Binding) -> Binding:
+        return Symmetric(inner, self.symmetric, self.num_relations)
 
     def _turned(self, rel: Tensor) -> Tensor:
         return as_tail_queries(rel, self.symmetric, self.num_relations)

@@ -9,8 +9,8 @@ from torch import Tensor
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.triples import Triples
 
-Judge = Callable[[Triples], tuple[Tensor, Tensor]]
-"""Gives the scores and the probabilities of triples."""
+Judge = Callable[[Triples], Tensor]
+"""Gives a number for each triple, which is higher the more probable the triple is."""
 
 
 def verdict_metrics(judge: Judge, held_out: HeldOut, split: str) -> dict[str, float]:
@@ -27,14 +27,13 @@ def verdict_metrics(judge: Judge, held_out: HeldOut, split: str) -> dict[str, fl
 def _judged(
     judge: Judge, held_out: HeldOut, split: str
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """The relation, probability and truth of each triple. Scores stand in for no probabilities."""
+    """The relation, merit and truth of each triple."""
     graph = held_out.graph
     true, false = graph.split(split)[held_out.rows(split)], graph.false.get(split, graph.val[:0])
     false = false[false.has_relation(held_out.targets)]
     if len(true) == 0 or len(false) == 0:
         return None
-    score, probability = judge(triples := Triples.cat([true, false]))
-    merit = score.double() if probability.isnan().any() else probability
+    merit = judge(triples := Triples.cat([true, false])).double()
     return triples.rel.numpy(), merit.numpy(), np.arange(len(triples)) < len(true)
 
 

@@ -1,7 +1,7 @@
 """What all runs have: a graph, settings, a model and its results."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -44,6 +44,7 @@ class Run(ABC):
         self.metrics: dict[str, Any] = {}
         self.history: list[Record] = []
         self.world = ALONE  # The processes that share training and evaluation, while those go on.
+        self.rehearsal: Run | None = None  # A run that the job trains before this one.
 
     @property
     def device(self) -> torch.device:
@@ -55,7 +56,7 @@ class Run(ABC):
         folder = RunWriter(out, resume=False, overwrite=overwrite)
         folder.check_free()
         with folder.locked():
-            folder.begin(self.task, self.source, dict(self.settings), self.data_files())
+            folder.begin(self.about(), self.data_files())
             self.finish(folder)
 
     # For the job #############################################################################
@@ -72,9 +73,17 @@ class Run(ABC):
     def write_extras(self, folder: Path) -> None:
         """Writes the files that are for people, and that nothing reads back."""
 
-    def complete(self, say: Callable[[str], None]) -> None:
+    def rehearsed(self) -> None:
+        """Goes on from its ``rehearsal``, which is trained now."""
+        return None
+
+    def trained(self) -> None:
         """Does what is left between training and measuring, on all ranks."""
         return None
+
+    def about(self) -> dict[str, Any]:
+        """Returns what the manifest says about the run."""
+        return {"task": self.task, "data": self.source, "settings": dict(self.settings)}
 
     def result_files(self) -> dict[str, Any]:
         """Returns the contents of the JSON files of a finished run, by name."""

@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 
 from pyg_relkg._utils.devices import free_bytes, pick_device
 from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.settings import Settings
 from pyg_relkg._utils.text import say
 from pyg_relkg.config.recipe import Recipe
-from pyg_relkg.config.settings import DEFAULTS
+from pyg_relkg.config.settings import DEFAULTS, RATIOS
 from pyg_relkg.runs.base import Run, fitting_weights
 from pyg_relkg.runs.manifest import digest
 from pyg_relkg.runs.memory import check_fits, fitting_settings
-from pyg_relkg.runs.storage import RunFolder
+from pyg_relkg.runs.storage import CHECKPOINT, REHEARSAL, RunFolder
 from pyg_relkg.runs.writer import RunWriter
+from pyg_relkg.training.chain import counted_on
 from pyg_relkg.training.trainer import Callback, Record, Trainer, best_record, by_part
 
 R = TypeVar("R", bound=Run)
@@ -26,7 +28,6 @@ STOPS = {
     "patience": "No more gain",
     "callback": "Stopped by the callback",
 }
-RATIOS = ("val_ratio", "test_ratio")
 CHECKPOINT_SHARE = 0.03
 """Checkpoints come as often as they can while they take at most this share of the time."""
 
@@ -85,8 +86,8 @@ class Job:
 
     # Setting up ##############################################################################
 
-    def set_up(self, cls: type[R], recipe: Recipe, ratios: Mapping[str, float]) -> R:
-        """Returns the untrained run, with settings that suit its graph and the free memory.
+    def settings(self, recipe: Recipe, ratios: Mapping[str, float]) -> Settings:
+        """Returns settings that suit the recipe's graph and the free memory.
 
         ``ratios`` are the shares of those splits that were drawn. Others are not read.
         """
@@ -98,9 +99,9 @@ class Job:
         else:
             given = {name: v for name, v in self.given.items() if name not in RATIOS}
             settings = fitting_settings(recipe, given | dict(ratios), free, self.device, self.say)
-        if unused := sorted(self.given.keys() - settings.keys()):
+        if self.saved is None and (unused := sorted(self.given.keys() - settings.keys())):
             warnings.warn(f"{recipe.name} does not use {', '.join(unused)} here", stacklevel=3)
-        return cls(recipe, settings, self.device)
+        return settings
 
     # Training ################################################################################
 
@@ -111,13 +112,9 @@ class Job:
             self.say(note)
         place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
         self.say(f"Training {run.recipe.name} on {place}: {run.recipe.summary(run.settings)}")
-        if (share := run.settings.get("update_share")) is not None:
-            self.say(
-                f"This update starts from the old weights, and takes about {share:.0%} of that"
-            )
         with ExitStack() as held:
             if self._train(run, held, callback):
-                run.complete(self.say)
+                run.trained()
                 run.metrics = {**run.measure(), "best_epoch": _best_epoch(run)}
                 world.broadcast(lambda: self._finish(run))
         results = world.broadcast(lambda: (run.path, run.history, run.metrics))
@@ -126,26 +123,49 @@ class Job:
         return run
 
     def _train(self, run: Run, held: ExitStack, callback: Callback | None) -> bool:
-        """False if the run is finished already. The trainer's memory is free on return."""
-        trainer = run.trainer()
-        if not self._begin(run, trainer, held):
+        """False if the run is finished already. The trainers' memory is free on return."""
+        rehearsal, file = run.rehearsal, CHECKPOINT if run.rehearsal is None else REHEARSAL
+        (rehearsal or run).world = self.world
+        trainer = (rehearsal or run).trainer()
+        files = run.data_files() if self.folder is not None or self.world.size > 1 else {}
+        self._check_alike(run, files)
+        if not self.world.broadcast(lambda: self._take_folder(run, files, held, trainer, file)):
             self.world.broadcast_tensors(run.model.state_dict())
             return False
-        recorder = None if self.folder is None else _recorder(self.folder, trainer)
+        if rehearsal is not None:
+            self.say(f"First without {len(rehearsal.graph.val):,} facts, to fit probabilities on")
+            self._fit(run, trainer, REHEARSAL, None)
+            del trainer
+            run.rehearsed()
+            trainer = run.trainer()
+            self.world.broadcast(lambda: self._restore(trainer, CHECKPOINT))
+        if (share := run.settings.get("update_share")) is not None:
+            self.say(f"Going on from trained weights, for about {share:.0%} of a whole run")
+        if run.settings.get("update_anew") and run.recipe.embedding_of(run.model) is not None:
+            self.say("The embedding trains from nothing, since it cannot otherwise forget a fact")
+        self._fit(run, trainer, CHECKPOINT, callback)
+        return True
+
+    def _fit(self, run: Run, trainer: Trainer, file: str, callback: Callback | None) -> None:
+        """Adds the trainer's epochs to the run's history. ``file`` takes its checkpoints."""
+        earlier, mark = run.history, {"rehearsal": True} if file == REHEARSAL else {}
+
+        def in_run(record: Record) -> Record:
+            return counted_on(record, earlier) | mark
+
+        recorder = None
+        if self.folder is not None:
+            self.folder.write_log([*earlier, *map(in_run, trainer.history)])
+            recorder = _recorder(self.folder, trainer, file, in_run)
         trainer.fit(recorder, callback, progress=self.verbose)
-        run.history = trainer.history
-        for part, records in by_part(run.history).items():
+        own = list(map(in_run, trainer.history))
+        run.history = [*earlier, *own]
+        for part, records in by_part(own).items():
             last, best = records[-1], best_record(records, run.monitor)
             self.say(
                 f"{f'{part}: ' if part else ''}{STOPS[last['stop']]} after {last['epoch']} epochs "
                 f"and {last['seconds']:.0f} s; keeping the weights of epoch {best['epoch']}"
             )
-        return True
-
-    def _begin(self, run: Run, trainer: Trainer, held: ExitStack) -> bool:
-        files = run.data_files() if self.folder is not None or self.world.size > 1 else {}
-        self._check_alike(run, files)
-        return self.world.broadcast(lambda: self._take_folder(run, files, trainer, held))
 
     def _check_alike(self, run: Run, files: dict[str, bytes]) -> None:
         if self.world.size == 1:
@@ -160,7 +180,7 @@ class Job:
                 )
 
     def _take_folder(
-        self, run: Run, files: dict[str, bytes], trainer: Trainer, held: ExitStack
+        self, run: Run, files: dict[str, bytes], held: ExitStack, trainer: Trainer, file: str
     ) -> bool:
         """Says whether there is training to do."""
         if (folder := self.folder) is None:
@@ -171,13 +191,15 @@ class Job:
         held.enter_context(folder.locked())
         if self._is_finished(folder, run, files):
             return False
-        if self.resume and (state := folder.checkpoint()) is not None:
-            with fitting_weights(folder):
+        self._restore(trainer, file)
+        folder.begin(run.about(), files)
+        return True
+
+    def _restore(self, trainer: Trainer, file: str) -> None:
+        if self.resume and self.folder is not None and (state := self.folder.checkpoint(file)):
+            with fitting_weights(self.folder):
                 trainer.restore(state)
             self.say(f"Resuming after epoch {len(state.history)}")
-        folder.begin(run.task, run.source, dict(run.settings), files)
-        folder.write_log(trainer.history)
-        return True
 
     def _finish(self, run: Run) -> None:
         if self.folder is not None:
@@ -199,17 +221,20 @@ class Job:
 
 def _best_epoch(run: Run) -> int:
     """In a mixture it is the first part's, which is the one that ``epochs`` is about."""
-    return best_record(next(iter(by_part(run.history).values())), run.monitor)["epoch"]
+    own = [record for record in run.history if "rehearsal" not in record]
+    return best_record(next(iter(by_part(own).values())), run.monitor)["epoch"]
 
 
-def _recorder(folder: RunWriter, trainer: Trainer) -> Callable[[Record], None]:
+def _recorder(
+    folder: RunWriter, trainer: Trainer, file: str, in_run: Callable[[Record], Record]
+) -> Callable[[Record], None]:
     due = 0.0
 
     def record_epoch(record: Record) -> None:
         nonlocal due
         if (start := time.monotonic()) >= due or "stop" in record:
-            folder.save_checkpoint(trainer.state())
+            folder.save_checkpoint(trainer.state(), file)
             due = start + (time.monotonic() - start) / CHECKPOINT_SHARE
-        folder.append_log(record)
+        folder.append_log(in_run(record))
 
     return record_epoch

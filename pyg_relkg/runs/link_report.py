@@ -1,19 +1,17 @@
 """What the report of a link run shows."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import torch
 
-from pyg_relkg.config.models import PATHS
+from pyg_relkg.answers.discovery import surveyed_links
+from pyg_relkg.answers.predictor import Predictor
+from pyg_relkg.answers.reasons import Chain, chains
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.runs import report
-from pyg_relkg.runs.discovery import surveyed_links
-from pyg_relkg.runs.explaining import Chain, chains
-
-if TYPE_CHECKING:
-    from pyg_relkg.runs.link_run import LinkRun
+from pyg_relkg.runs.base import Run
 
 ROWS, MIN_PER_RELATION, MAX_PER_RELATION, MAX_RELATIONS = 100, 3, 10, 300
 EXPLAINED, EXPLAINED_RELATIONS, DRAWN = 40, 50, 4
@@ -23,7 +21,7 @@ Later rows get one if they are the first of a relation, until that many relation
 """
 
 
-def write(path: Path, run: "LinkRun") -> None:
+def write(path: Path, run: Run, predictor: Predictor, targets: list[int]) -> None:
     graph = run.graph
     rows = [
         {"relation": name, **entry["triples"], **entry.get("test", entry.get("val", {}))}
@@ -33,24 +31,26 @@ def write(path: Path, run: "LinkRun") -> None:
     tables = {f"Triples and {split} metrics by relation": pd.DataFrame(rows)}
     ids = report.map_sample(graph.num_nodes)
     with torch.no_grad():
-        vectors = run.scorer().entity_vectors(ids.to(run.device))
+        vectors = predictor.model.binding.entity_vectors(ids.to(run.device))
     mapped = (
         None if vectors is None else (vectors.cpu().nan_to_num(), report.entity_groups(graph, ids))
     )
-    bins = run.calibration.bins if run.calibration else []
-    report.write(path, run, run.settings.model, tables, mapped, bins=bins, **_new_links(run))
+    bins = predictor.calibration.bins if predictor.calibration else []
+    report.write(
+        path, run, run.settings.model, tables, mapped, bins=bins, **_new_links(predictor, targets)
+    )
 
 
-def _new_links(run: "LinkRun") -> dict[str, Any]:
+def _new_links(predictor: Predictor, targets: list[int]) -> dict[str, Any]:
     """The table of new links, with the target relations first, and drawings of its best rows."""
-    graph, answerer = run.graph, run.answerer()
+    graph = predictor.graph
     by_size = graph.train.rel.bincount().argsort(descending=True, stable=True).tolist()
-    relations = list(dict.fromkeys([*run.targets, *by_size]))[:MAX_RELATIONS]
+    relations = list(dict.fromkeys([*targets, *by_size]))[:MAX_RELATIONS]
     count = min(MAX_PER_RELATION, max(MIN_PER_RELATION, ROWS // len(relations)))
-    wanted = {rel: MAX_PER_RELATION if rel in run.targets else count for rel in relations}
-    triples, _, probability = surveyed_links(answerer, run.traits, wanted)
+    wanted = {rel: MAX_PER_RELATION if rel in targets else count for rel in relations}
+    triples, _, _, probability = surveyed_links(predictor, wanted)
 
-    is_other = ~triples.has_relation(run.targets)
+    is_other = ~triples.has_relation(targets)
     order = (2 * is_other - probability.nan_to_num()).argsort(stable=True).tolist()
     names, links, drawings = graph.labels or graph.names, [], list[dict[str, Any]]()
     explained = set[int]()
@@ -58,8 +58,8 @@ def _new_links(run: "LinkRun") -> dict[str, Any]:
         link, is_drawn, found = triples[i : i + 1], len(drawings) < DRAWN, None
         head, rel, tail = link.stack()[:, 0].tolist()
         opens_relation = rel not in explained and len(explained) < EXPLAINED_RELATIONS
-        if not run.stopped_before_paths and (place < EXPLAINED or opens_relation):
-            found = chains(answerer.scorer, graph, link.to(run.device), 3 if is_drawn else 1)
+        if place < EXPLAINED or opens_relation:
+            found = chains(predictor, link, 3 if is_drawn else 1)
             explained.add(rel)
         row = {"head": names[head], "relation": graph.relations[rel], "tail": names[tail]}
         row |= {"probability": float(probability[i])}
@@ -68,7 +68,7 @@ def _new_links(run: "LinkRun") -> dict[str, Any]:
         links.append(row)
         if found and is_drawn:
             drawings.append({"link": row, "paths": [_drawn(graph, chain) for chain in found]})
-    is_unused = run.recipe.part_weights(run.model).get(PATHS) == 0
+    is_unused = not predictor.model.binding.uses_paths
     return {"links": pd.DataFrame(links), "drawings": drawings, "paths_are_unused": is_unused}
 
 

@@ -2,8 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +14,45 @@ from torch import Tensor
 
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg._utils.text import say
-from pyg_relkg._utils.torch_internals import weights_version
-from pyg_relkg.config.models import PATHS
+from pyg_relkg._utils.torch_internals import weights_checksum, weights_version
+from pyg_relkg.answers.discovery import relation_links
+from pyg_relkg.answers.predictor import Answer, Predictor, is_given
+from pyg_relkg.answers.queries import answer_queries
+from pyg_relkg.answers.reasons import explain
+from pyg_relkg.answers.screening import answer_table, read_table
+from pyg_relkg.answers.similarity import similar
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.resolver import link_recipe
-from pyg_relkg.data.alignment import aligned
+from pyg_relkg.config.start import Start
+from pyg_relkg.data.alignment import aligned, check_known
 from pyg_relkg.data.annotation import Annotations
-from pyg_relkg.data.extension import with_visible_facts
+from pyg_relkg.data.change import Change
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.data.io.formats import Table
+from pyg_relkg.data.lag import Lag
 from pyg_relkg.data.patterns import categories
 from pyg_relkg.data.preparation import relation_ids
 from pyg_relkg.evaluation import metrics, metrics_by
-from pyg_relkg.evaluation.calibration import Calibration, calibrate
+from pyg_relkg.evaluation.calibrating import calibrate
+from pyg_relkg.evaluation.calibration import Calibration
+from pyg_relkg.evaluation.evidence import BoundModel
 from pyg_relkg.evaluation.held_out import HeldOut
-from pyg_relkg.evaluation.queries import QueryTraits
-from pyg_relkg.evaluation.scoring import Blends, as_tail_queries
+from pyg_relkg.evaluation.scoring import Blends
 from pyg_relkg.evaluation.verdicts import verdict_metrics
 from pyg_relkg.nn import Binding, LinkModel
 from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.runs import link_report
-from pyg_relkg.runs.answering import Answerer, check_count, is_given
 from pyg_relkg.runs.base import Run
-from pyg_relkg.runs.discovery import relation_links
-from pyg_relkg.runs.explaining import caveat, chain_table, chains
-from pyg_relkg.runs.growing import annotated, growth_note, inherit_weights
-from pyg_relkg.runs.rehearsal import rehearse
-from pyg_relkg.runs.screening import answer_table, read_table
-from pyg_relkg.runs.similarity import nearest
-from pyg_relkg.runs.storage import CALIBRATION, REPORT, RunFolder
+from pyg_relkg.runs.bindings import Bindings
+from pyg_relkg.runs.growing import annotated, applied, read_change, without_ratios
+from pyg_relkg.runs.layout import Layout
+from pyg_relkg.runs.rehearsal import REHEARSAL_TIME, rehearsal_settings
+from pyg_relkg.runs.storage import CALIBRATION, REPORT, RunFolder, lag_files
+from pyg_relkg.training.paces import Paces
 from pyg_relkg.training.trainer import Trainer
-from pyg_relkg.triples import TripleIndex, Triples
+from pyg_relkg.triples import Triples
 
 
 class LinkRun(Run):
@@ -54,69 +60,81 @@ class LinkRun(Run):
 
     task, monitor = "link", "mrr"
     model: LinkModel
+    rehearsal: "LinkRun | None"
 
-    def __init__(self, recipe: Recipe, settings: Settings, device: torch.device) -> None:
+    def __init__(
+        self, recipe: Recipe, settings: Settings, device: torch.device, lag: Lag | None = None
+    ) -> None:
         super().__init__(recipe, settings, device)
         self.targets = relation_ids(self.graph, settings, "target_relation")
-        self._bound: tuple[object, Answerer] | None = None
+        self.lag, self.layout = lag or Lag(), Layout()
+        self._bound: tuple[object, Bindings] | None = None
+        self._calibrated: tuple[object, Calibration | None] | None = None
+        self._paces: Paces | None = None
+        self._inherited: Calibration | None = None
 
     def scorer(self) -> Binding:
         """Returns the model on the training graph, which scores ids.
 
         The graph is encoded once, and again only after the model's weights have changed.
         """
-        return self.answerer().scorer
+        return self._bindings().scorer
 
-    def answerer(self) -> Answerer:
-        """Returns what answers queries for the present weights.
+    def predictor(self) -> Predictor:
+        """Returns what answers questions for the present weights.
 
         :meta private:
         """
+        bindings = self._bindings()
+        return self._predictor(bindings, bindings.for_answers)
+
+    def _predictor(self, bindings: Bindings, model: BoundModel) -> Predictor:
+        ranks_relations = self.settings.get("relation_weight") != 0
+        return Predictor(model, self._calibration(bindings), self.vocabulary, ranks_relations)
+
+    def _bindings(self) -> Bindings:
         version = weights_version(self.model, self.model.bound_weights())
         if self._bound is None or self._bound[0] != version:
-            self._bound = None  # Freed before the new encoding is made.
-            ranks_relations = self.settings.get("relation_weight") != 0
-            scorer = self._held_out.bind(self.model)
-            answerer = Answerer(scorer, self._chance, self.vocabulary, self.device, ranks_relations)
-            self._bound = version, answerer
+            if self._calibrated and self._calibrated[0] != weights_checksum(self.model):
+                self._calibrated = None
+            # Of splits that the user gave, no answer may know.
+            drawn = [
+                s for s in SPLITS[1:] if f"{s}_ratio" in self.settings and self.recipe.has_paths
+            ]
+            self._bound = version, Bindings(self.model, self._held_out, self.lag, drawn)
         return self._bound[1]
 
     @property
     def _held_out(self) -> HeldOut:
         return HeldOut(self.graph, self.targets, self.device, self.world)
 
-    @cached_property
-    def traits(self) -> QueryTraits:
-        """:meta private:"""
-        return QueryTraits(self.graph)
-
-    @cached_property
+    @property
     def calibration(self) -> Calibration | None:
-        """Turns scores into probabilities. Unless it was saved, it is fitted when first needed."""
-        return calibrate(self.scorer(), self._held_out, self.traits)
+        """Turns scores into probabilities. It is fitted anew when the weights have changed."""
+        return self._calibration(self._bindings())
 
-    def _chance(self, anchor: Tensor, rel: Tensor, scores: Tensor) -> Tensor:
-        graph = self.graph
-        if (calibration := self.calibration) is None:
-            message = "This run held out no facts to fit probabilities on, so it gives only scores"
-            warnings.warn(message, stacklevel=2)
-            return torch.full_like(scores, torch.nan, dtype=torch.float64)
-        rel = as_tail_queries(rel, graph.symmetric, graph.num_relations)
-        queries = scores, self.traits(anchor, rel), rel
-        if graph.untrained is None:
-            return calibration.probability(*queries)
-        of_paths = calibration.of_paths().probability(*queries)
-        return of_paths.where(graph.untrained[anchor, None], calibration.probability(*queries))
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        self._calibrated = weights_checksum(self.model), calibration
+
+    def _calibration(self, bindings: Bindings) -> Calibration | None:
+        if self._calibrated is None:
+            self.calibration = calibrate(bindings.for_measuring, bindings.held_out)
+        assert self._calibrated is not None
+        return self._calibrated[1]
 
     # Other graphs ############################################################################
 
-    def with_facts(self, facts: Any, verbose: bool = True, **options: Any) -> "LinkRun":
+    def with_facts(
+        self, facts: Any, verbose: bool = True, new_types: bool = False, **options: Any
+    ) -> "LinkRun":
         """Puts the model on its graph with more facts and entities, without training.
 
         Args:
             facts: The new facts, as data for :func:`pyg_relkg.train`. They may repeat old
-                ones, and those that are held out stay so.
+                ones, and those that are held out stay so. A row marked false retracts a fact.
             verbose: Whether to say on stderr what is new.
+            new_types: Whether a relation may join node types that it has not joined so far.
             **options: The options of :func:`pyg_relkg.read_triples`, and ``names`` and
                 ``features`` as for :func:`pyg_relkg.train`.
 
@@ -124,17 +142,47 @@ class LinkRun(Run):
             A run in memory. This run stays as it is.
         """
         annotations, reading = Annotations.among(options)
-        grown = with_visible_facts(self.graph, open_graph(facts, **reading))
-        graph = annotated(self, grown.graph, annotations)
-        if graph.untrained is not None:
-            self.recipe.check_new_entities()
-            self._check_paths_trained()
+        more = read_change(self.graph, self.layout, facts, None, reading).added
+        assert more is not None
+        check_known("relation", more.relations, self.graph.relations)
+        change = Change(more.with_visible(SPLITS[1:]), new_types=new_types)
+        return self._after(change, annotations, verbose)
+
+    def without_facts(self, facts: Any, verbose: bool = True, **options: Any) -> "LinkRun":
+        """Puts the model on its graph without some facts, without training.
+
+        An embedding that has learned one of them no longer judges it.
+
+        Args:
+            facts: The facts to remove, as data for :func:`pyg_relkg.train`.
+            verbose: Whether to say on stderr how many there were.
+            **options: The options of :func:`pyg_relkg.read_triples`.
+
+        Returns:
+            A run in memory. This run stays as it is.
+        """
+        change = read_change(self.graph, self.layout, None, facts, options)
+        return self._after(change, Annotations(), verbose)
+
+    def _after(self, change: Change, annotations: Annotations, verbose: bool) -> "LinkRun":
+        changed = applied(change, self.graph, annotations)
+        graph, lag = changed.graph, self.lag.after(self.graph, changed)
+        check_known("node type", list(graph.entities), list(self.graph.entities))
+        if len(lag.untrained) > 0 and not self.recipe.has_paths:
+            raise ValueError(
+                f"{self.recipe.name} has no vector for an entity that it was not trained on. Give "
+                "it one with `relkg update`, or train --model paths or a mixture such as "
+                "paths+complex"
+            )
+        if len(lag.untrained) > 0:
+            self.check_trained()
         if verbose:
-            say(". ".join(filter(None, [graph.origin, growth_note(self, grown)])))
-        recipe = link_recipe(graph, self.settings, self.recipe.factory)
-        later = LinkRun(recipe, self.settings, self.device)
-        inherit_weights(self, later, grown)
-        later.calibration, later.history, later.source = self.calibration, self.history, self.source
+            say(changed.summary)
+        recipe = link_recipe(graph, self.settings, self.recipe.factory, lag)
+        later = LinkRun(recipe, self.settings, self.device, lag)
+        Start(self.model, self.graph, graph, changed.node, lag).load(later.model)
+        later.calibration, later.layout = self.calibration, self.layout
+        later.history, later.source = self.history, self.source
         return later
 
     def on(self, data: Any, verbose: bool = True, **options: Any) -> "LinkRun":
@@ -152,11 +200,11 @@ class LinkRun(Run):
             A run in memory, which answers about the other graph's entities.
         """
         model, settings = self.recipe.for_other_graphs(self.model, self.settings)
-        self._check_paths_trained()
+        self.check_trained()
         annotations, reading = Annotations.among(options)
-        graph = annotated(self, aligned(open_graph(data, **reading), self.graph), annotations)
-        if not graph.facts.has_relation(self.targets).any():
-            settings = Settings({**settings, "target_relation": ()})
+        graph = annotated(self.graph, aligned(open_graph(data, **reading), self.graph), annotations)
+        targets = settings.target_relation if graph.facts.has_relation(self.targets).any() else ()
+        settings = Settings(without_ratios(settings) | {"target_relation": targets})
         if missing := self.graph.features.keys() - graph.features.keys():
             raise ValueError(
                 f"Expected features for the node types {sorted(missing)}, as in training"
@@ -171,15 +219,10 @@ class LinkRun(Run):
             other.calibration = self.calibration and self.calibration.of_paths()
         return other
 
-    @property
-    def stopped_before_paths(self) -> bool:
+    def check_trained(self) -> None:
         """:meta private:"""
-        is_update = "update_share" in self.settings  # Its path model came trained.
-        return not is_update and bool(self.history) and self.history[-1].get("part", PATHS) != PATHS
-
-    def _check_paths_trained(self) -> None:
-        if self.stopped_before_paths:
-            raise ValueError(f"This run stopped before its {PATHS} part was trained")
+        if not self.model.is_trained:
+            raise ValueError("This run stopped before its paths part was trained")
 
     # Evaluation ##############################################################################
 
@@ -195,11 +238,12 @@ class LinkRun(Run):
     def _summary(self, ranks: pd.DataFrame, split: str, *options: Any) -> dict[str, Any]:
         summary = self._held_out.summary(ranks, split, *options)
         protocol = summary.pop("protocol")
-        return (
-            summary
-            | verdict_metrics(self.answerer().judge, self._held_out, split)
-            | {"protocol": protocol}
-        )
+
+        def merit(triples: Triples) -> Tensor:
+            bindings = self._bindings()
+            return self._predictor(bindings, bindings.for_measuring).judge(triples).merit
+
+        return summary | verdict_metrics(merit, self._held_out, split) | {"protocol": protocol}
 
     def evaluate_by(
         self, by: str, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
@@ -235,19 +279,17 @@ class LinkRun(Run):
         head_type: str | None = None,
         tail_type: str | None = None,
     ) -> pd.DataFrame:
-        """Returns the ``k`` best values for whichever of head, relation and tail is left out.
+        """Returns the ``k`` most probable values for the head, relation or tail that is left out.
 
         Given only a relation, it returns that relation's most probable links.
         ``exclude_known`` leaves out the facts of all splits. A type picks among entities of one
         name or, on the side that is asked for, narrows the answers.
         """
-        answerer, known = self.answerer(), self._known(exclude_known)
+        predictor, types = self.predictor(), (head_type, tail_type)
         if relation is not None and is_given(relation) and not (is_given(head) or is_given(tail)):
-            return relation_links(answerer, relation, k, known, head_type, tail_type)
-        query = head, relation, tail, head_type, tail_type
-        answers = answerer.answer([query], k, known)
-        del answers["query"]
-        return answers
+            return _shown(relation_links(predictor, relation, k, exclude_known, *types))
+        query = head, relation, tail, *types
+        return _shown(answer_queries(predictor, [query], k, exclude_known))
 
     def predict_many(
         self,
@@ -263,7 +305,7 @@ class LinkRun(Run):
         ``query`` counts the rows from 0. An unknown name is an error, unless its row is skipped.
         """
         table = read_table(self.vocabulary, queries, encoding, columns, whole=False)
-        return answer_table(self.answerer(), table, k, self._known(exclude_known), skip_unknown)
+        return _shown(answer_table(self.predictor(), table, k, exclude_known, skip_unknown))
 
     def score(
         self,
@@ -272,12 +314,15 @@ class LinkRun(Run):
         columns: Columns | None = None,
         skip_unknown: bool = False,
     ) -> pd.DataFrame:
-        """Returns each row's triple, score and probability, and whether it is a known fact."""
+        """Returns each row's triple, score and probability, and whether the data has it.
+
+        A fact is judged as if the graph lacked it.
+        """
         given = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
         if isinstance(given, pd.DataFrame) and given.empty:
-            return self.answerer().answer([], 1, None).drop(columns="query")
+            return answer_queries(self.predictor(), [], 1, False).table
         table = read_table(self.vocabulary, given, encoding, columns, whole=True)
-        scores = answer_table(self.answerer(), table, 1, None, skip_unknown)
+        scores = _shown(answer_table(self.predictor(), table, 1, False, skip_unknown))
         rows = scores.pop("query").to_numpy()
         if isinstance(given, pd.DataFrame):
             scores.index = given.index[table.frame.index[rows] - 1]
@@ -298,33 +343,14 @@ class LinkRun(Run):
         A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is the
         path's share of the link's log-odds. If the score rests on no path, a warning says so.
         """
-        check_count(k)
-        if not all(map(is_given, (head, relation, tail))):
-            raise ValueError("Expected a head, a relation and a tail to explain")
-        answerer = self.answerer()
-        ids, _ = answerer.parse(head, relation, tail, head_type, tail_type)
-        link = Triples(*torch.tensor(ids, device=self.device).unsqueeze(1))
-        found = None if self.stopped_before_paths else chains(answerer.scorer, self.graph, link, k)
-        is_new = self.graph.untrained is not None and self.graph.untrained[ids[::2]].any()
-        is_unused = self.recipe.part_weights(self.model).get(PATHS) == 0 and not is_new
-        if note := caveat(self.settings.model, found, is_unused):
-            warnings.warn(note, stacklevel=2)
-        return chain_table(self.graph, found or [])
+        return _shown(explain(self.predictor(), (head, relation, tail, head_type, tail_type), k))
 
     def similar(self, entity: str, k: int = 10, *, entity_type: str | None = None) -> pd.DataFrame:
         """Returns the ``k`` entities of the same type with the highest cosine ``similarity``.
 
         It compares vectors. An entity without one is compared by the facts that it shares.
         """
-        check_count(k)
-        own = self.vocabulary.entity(entity, entity_type)
-        ids, similarity = nearest(self.scorer(), self.graph, own, k, self.device)
-        frame = pd.DataFrame(self.vocabulary.describe("entity", ids))
-        frame.insert(1, "similarity", similarity.numpy())
-        return frame
-
-    def _known(self, exclude_known: bool) -> TripleIndex | None:
-        return self.graph.known_on(self.device) if exclude_known else None
+        return _shown(similar(self.predictor(), entity, entity_type, k))
 
     # Embeddings ##############################################################################
 
@@ -356,8 +382,42 @@ class LinkRun(Run):
 
     # For the job #############################################################################
 
+    def start_from(self, start: Start, calibration: Calibration | None = None) -> None:
+        """Takes the weights to train on from, and any calibration that will still hold after.
+
+        :meta private:
+        """
+        anew = self.recipe.embedding_of(self.model) if self.settings.get("update_anew") else None
+        self._paces = start.prepare(self.model, self.settings, anew)
+        self._inherited = calibration and calibration.with_relations(self.graph.num_relations)
+
+    def rehearse(self, recipe: Recipe) -> None:
+        """Has the job train first on the graph of ``recipe``, which holds some facts out.
+
+        :meta private:
+        """
+        self.rehearsal = LinkRun(recipe, rehearsal_settings(self.settings), self.device)
+        self.rehearsal.targets = []  # Facts of all relations are held out.
+
+    def rehearsed(self) -> None:
+        rehearsal = self.rehearsal
+        assert rehearsal is not None
+        if self._paces is None and "update_share" in self.settings:
+            self.start_from(Start.on_more(rehearsal.model, rehearsal.graph, self.graph))
+        self._inherited = rehearsal.calibration
+
     def trainer(self) -> Trainer:
-        return self.recipe.trainer(self.model, self.settings, self._held_out, self.world)
+        limit, used = self.settings.minutes, self.history[-1]["seconds"] / 60 if self.history else 0
+        left = max(limit - used, limit * (1 - REHEARSAL_TIME) / 2)
+        settings = Settings({**self.settings, "minutes": left})
+        return self.recipe.trainer(self.model, settings, self._held_out, self.world, self._paces)
+
+    def trained(self) -> None:
+        if self.rehearsal is not None:
+            self.recipe.adopt_choices(self.model, self.rehearsal.model)
+        if self._inherited is not None:
+            self.calibration = self._inherited
+        self.rehearsal = self._paces = self._inherited = None
 
     def measure(self) -> dict[str, Any]:
         graph, held_out, results = self.graph, self._held_out, {}
@@ -378,9 +438,11 @@ class LinkRun(Run):
                 part[split] = metrics(ranks.assign(rank=ranks[column]))
         return results | ({"parts": parts} if parts else {}) | {"relations": relations}
 
-    def complete(self, say: Callable[[str], None]) -> None:
-        if len(self.graph.val) == 0 and vars(self).get("calibration") is None:
-            self.calibration = rehearse(self.recipe, self.model, self.settings, self.world, say)
+    def about(self) -> dict[str, Any]:
+        return super().about() | ({"layout": asdict(self.layout)} if self.layout.options else {})
+
+    def data_files(self) -> dict[str, bytes]:
+        return super().data_files() | lag_files(self.lag)
 
     def result_files(self) -> dict[str, Any]:
         own = {} if self.calibration is None else {CALIBRATION: self.calibration.as_json()}
@@ -388,9 +450,18 @@ class LinkRun(Run):
 
     def restore(self, folder: RunFolder) -> None:
         super().restore(folder)
-        if (saved := folder.calibration()) is not None:
+        self.layout = Layout(**folder.manifest().get("layout", {}))
+        # Format 3 was fitted on one end of each link. It serves only where no fit can replace it.
+        is_outdated = folder.manifest()["format"] < 4 and len(self.graph.val) > 0
+        if not is_outdated and (saved := folder.calibration()) is not None:
             self.calibration = Calibration.from_json(saved)
 
     def write_extras(self, folder: Path) -> None:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            link_report.write(folder / REPORT, self)
+        link_report.write(folder / REPORT, self, self.predictor(), self.targets)
+
+
+def _shown(answer: Answer) -> pd.DataFrame:
+    """Returns the table. Python's way to show a note is a warning."""
+    for note in answer.notes:
+        warnings.warn(note, stacklevel=3)
+    return answer.table

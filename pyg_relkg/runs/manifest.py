@@ -9,7 +9,7 @@ from typing import Any
 import pyg_relkg
 from pyg_relkg._utils.files import write_bytes
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "run.json"
 Manifest = dict[str, Any]
 
@@ -27,17 +27,13 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def new_manifest(
-    task: str, source: str, settings: dict[str, Any], files: dict[str, bytes]
-) -> Manifest:
-    """The manifest of an unfinished run with these data files."""
+def new_manifest(about: dict[str, Any], files: dict[str, bytes]) -> Manifest:
+    """The manifest of an unfinished run, with what it says ``about`` itself and its data files."""
     versions = {name: version(name) for name in ("torch", "torch-geometric")}
     return {
         "format": FORMAT,
-        "task": task,
-        "data": source,
+        **about,
         "finished": False,
-        "settings": settings,
         "versions": {"pyg_relkg": pyg_relkg.__version__, **versions},
         "sha256": {name: digest(content) for name, content in files.items()},
     }

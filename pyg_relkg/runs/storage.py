@@ -16,6 +16,7 @@ from pyg_relkg._utils.files import atomic
 from pyg_relkg.config.models import CUSTOM
 from pyg_relkg.config.settings import checked
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
+from pyg_relkg.data.lag import Lag
 from pyg_relkg.runs.manifest import (
     MANIFEST,
     Manifest,
@@ -30,8 +31,13 @@ from pyg_relkg.triples import Triples
 NAMES, GRAPH = "names.json", "graph.safetensors"
 MODEL, METRICS, LOG = "model.safetensors", "metrics.json", "log.jsonl"
 CHECKPOINT, REPORT, PREDICTIONS = "checkpoint.safetensors", "report.html", "predictions.csv"
-CALIBRATION = "calibration.json"
-FILES = (MANIFEST, NAMES, GRAPH, MODEL, METRICS, CALIBRATION, LOG, CHECKPOINT, REPORT, PREDICTIONS)
+CALIBRATION, LAG, REHEARSAL = "calibration.json", "changes.safetensors", "rehearsal.safetensors"
+CHECKPOINTS = (CHECKPOINT, REHEARSAL)
+FILES = (
+    *(MANIFEST, NAMES, GRAPH, LAG, MODEL, METRICS, CALIBRATION),
+    *(LOG, *CHECKPOINTS, REPORT, PREDICTIONS),
+)
+LAG_TRIPLES = ("late", "added", "removed")
 STAGING, SCRATCH = ".relkg-next", ".partial.tensors"
 
 
@@ -65,16 +71,13 @@ def write_tensors(path: Path, tensors: Weights, metadata: dict[str, str] | None 
 def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> dict[str, bytes]:
     """The graph's two files. ``extra`` joins the names."""
     names = {key: getattr(graph, key) for key in ("entities", "relations", "symmetric", "labels")}
-    names |= {
-        key: getattr(graph, key) for key in ("feature_names", "unseen") if getattr(graph, key)
-    }
+    if graph.feature_names:
+        names["feature_names"] = graph.feature_names
     tensors = {name: graph.split(name).stack() for name in SPLITS}
     tensors |= {f"false.{split}": t.stack() for split, t in graph.false.items() if len(t) > 0}
     tensors |= {f"x.{name}": x for name, x in graph.features.items()}
     if graph.supervision is not None:
         tensors["supervision"] = graph.supervision
-    if graph.untrained is not None:
-        tensors["untrained"] = graph.untrained
     if graph.benchmark:
         names["benchmark"] = graph.benchmark
         tensors |= {f"negatives.{split}": ids for split, ids in graph.negatives.items()}
@@ -82,6 +85,14 @@ def graph_files(graph: KnowledgeGraph, extra: dict[str, Any] | None = None) -> d
         NAMES: json_bytes(names | (extra or {})),
         GRAPH: safetensors.torch.save(_plain(tensors)),
     }
+
+
+def lag_files(lag: Lag) -> dict[str, bytes]:
+    """The lag's file, unless it would be empty."""
+    tensors = {name: getattr(lag, name).stack() for name in LAG_TRIPLES}
+    tensors["untrained"] = lag.untrained
+    has_any = any(tensor.numel() for tensor in tensors.values())
+    return {LAG: safetensors.torch.save(_plain(tensors))} if has_any else {}
 
 
 def write_checkpoint(path: Path, state: State) -> None:
@@ -137,7 +148,7 @@ class RunFolder:
 
     def holds(self, files: dict[str, bytes]) -> bool:
         digests = self.manifest()["sha256"]
-        return all(digests.get(name) == digest(content) for name, content in files.items())
+        return all(digests.get(name) == digest(files[name]) for name in (NAMES, GRAPH))
 
     def _checked(self, name: str) -> Path:
         expected, file = self.manifest()["sha256"].get(name), self._file(name)
@@ -166,8 +177,6 @@ class RunFolder:
             **{name: Triples(*tensors[name]) for name in SPLITS},  # type: ignore[arg-type]
             supervision=tensors.get("supervision"),
             feature_names=names.pop("feature_names", {}),
-            unseen=names.pop("unseen", 0),
-            untrained=tensors.get("untrained"),
             benchmark=names.pop("benchmark", ""),
             negatives=negatives,
             false={s: Triples(*tensors[f"false.{s}"]) for s in SPLITS if f"false.{s}" in tensors},
@@ -175,12 +184,24 @@ class RunFolder:
         graph.features = {t: tensors[f"x.{t}"] for t in graph.entities if f"x.{t}" in tensors}
         return graph, names
 
+    def lag(self, graph: KnowledgeGraph) -> Lag:
+        if LAG in self.manifest()["sha256"]:
+            saved = safetensors.torch.load(self.read(LAG))
+            late, added, removed = (Triples(*saved[name]) for name in LAG_TRIPLES)
+            return Lag(late, added, removed, saved["untrained"])
+        with safetensors.safe_open(self._file(GRAPH), "pt") as file:
+            if "untrained" not in file.keys():  # noqa: SIM118, as it is no dict.
+                return Lag()
+            is_new = file.get_tensor("untrained")  # Format 3 marks the entities, and no facts.
+        theirs = graph.train[is_new[graph.train.edge_index].any(0)]
+        return Lag(late=theirs, added=theirs, untrained=is_new.nonzero().view(-1))
+
     def results(self) -> tuple[Weights, list[Record], dict[str, Any]]:
         """The weights, history and metrics. An unfinished run gives its best weights so far."""
         if self.manifest()["finished"]:
             weights = safetensors.torch.load_file(self._checked(MODEL))
             return weights, self._history(), json.loads(self.read(METRICS))
-        if (state := self.checkpoint()) is None:
+        if (state := self.checkpoint() or self.checkpoint(REHEARSAL)) is None:
             raise ValueError(f"{self.path} is unfinished and has no weights yet. Use --resume")
         return state.weights | state.best, state.history, {}
 
@@ -193,13 +214,13 @@ class RunFolder:
             warnings.warn(message, stacklevel=5)
             return []
 
-    def checkpoint(self) -> State | None:
-        if not (path := self._file(CHECKPOINT)).is_file():
+    def checkpoint(self, name: str = CHECKPOINT) -> State | None:
+        if not (path := self._file(name)).is_file():
             return None
         try:
             with safetensors.safe_open(path, "pt") as file:
                 about, names = file.metadata(), file.keys()
-                tensors = {name: file.get_tensor(name).clone() for name in names}
+                tensors = {key: file.get_tensor(key).clone() for key in names}
             if about["sha256"] != _state_digest(tensors, about["history"]):
                 raise ValueError
         except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
@@ -208,8 +229,8 @@ class RunFolder:
             ) from None
         state = State(json.loads(about["history"]))
         for key, tensor in tensors.items():
-            part, name = key.split("/", 1)
-            getattr(state, part)[name] = tensor
+            part, own_key = key.split("/", 1)
+            getattr(state, part)[own_key] = tensor
         return state
 
     def _damaged(self, name: str, how: str = "damaged or edited") -> ValueError:

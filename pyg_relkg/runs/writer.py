@@ -26,6 +26,7 @@ from pyg_relkg.runs.manifest import (
 from pyg_relkg.runs.storage import (
     CALIBRATION,
     CHECKPOINT,
+    CHECKPOINTS,
     FILES,
     GRAPH,
     LOG,
@@ -98,17 +99,16 @@ class RunWriter(RunFolder):
                 self._move_up()
             yield
 
-    def begin(
-        self, task: str, source: str, settings: dict[str, Any], files: dict[str, bytes]
-    ) -> None:
+    def begin(self, about: dict[str, Any], files: dict[str, bytes]) -> None:
         """Starts the run or its replacement, or goes on with the one that is there."""
+        task = about["task"]
         results = (METRICS, CALIBRATION) if task == "link" else (METRICS,)
         self._check_replaceable([*files, LOG, MODEL, *results, *_extras(task)])
         if self.overwrite and (self.path / MANIFEST).exists():
             self._clear_staging()
             self._replacing = True
         folder = self.staging if self._replacing else self.path
-        write_manifest(folder, new_manifest(task, source, settings, files))
+        write_manifest(folder, new_manifest(about, files))
         for name, content in files.items():
             write_bytes(folder / name, content)
 
@@ -119,8 +119,8 @@ class RunWriter(RunFolder):
         with self._file(LOG).open("ab") as log:
             log.write(_log_bytes([record]))
 
-    def save_checkpoint(self, state: State) -> None:
-        write_checkpoint(self._file(CHECKPOINT), state)
+    def save_checkpoint(self, state: State, name: str = CHECKPOINT) -> None:
+        write_checkpoint(self._file(name), state)
 
     def finish(
         self,
@@ -186,7 +186,7 @@ def _wrote(manifest: Manifest, file: Path) -> bool:
     """Whether the manifest's run wrote ``file``. An edited report or table is its editor's."""
     digests = manifest["sha256"]
     if not manifest["finished"]:
-        return file.name in (*digests, LOG, CHECKPOINT)
+        return file.name in (*digests, LOG, *CHECKPOINTS)
     if file.name in _extras(manifest["task"]):  # Formats 1 and 2 have no digests of these.
         return file.name not in digests or digests[file.name] == file_digest(file)
     return file.name in digests

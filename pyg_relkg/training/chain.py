@@ -72,7 +72,7 @@ class TrainerChain:
             self._restored = None
 
         def in_whole_run(record: Record) -> Record:
-            return _shifted(record, epochs, seconds) | {"part": part.name}
+            return counted_on(record, earlier) | {"part": part.name}
 
         def record_epoch(record: Record) -> None:
             self.history.append(in_whole_run(record))
@@ -92,6 +92,11 @@ class TrainerChain:
     def restore(self, state: State) -> None:
         self.history, self._restored = list(state.history), state
         self.model.load_state_dict(state.weights)
+
+
+def counted_on(record: Record, earlier: list[Record]) -> Record:
+    """Returns the record with its epoch and seconds counted from before the ``earlier`` ones."""
+    return _shifted(record, len(earlier), earlier[-1]["seconds"] if earlier else 0.0)
 
 
 def _shifted(record: Record, epochs: int, seconds: float) -> Record:

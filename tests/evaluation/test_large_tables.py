@@ -19,7 +19,9 @@ from tests.nn.kge import test_heads
 def test_the_best_in_chunks_are_the_best(chunk_size, k, monkeypatch):
     table, known = torch.randn(3, 12, 12), random_triples(30, 12, 3)
     types, has_loops = TypeConstraint([4, 4, 4], known), torch.tensor([False, True, False])
-    limits = Limits(12, TripleIndex(known, 12), types, has_loops, slice(2, 11))
+    limits = Limits(
+        12, TripleIndex(known, 12), types, has_loops, entities=torch.arange(12) % 11 > 1
+    )
     whole = top_tails(lookup(table), known.head, known.rel, k, limits)
     monkeypatch.setattr(scoring, "CHUNKS_FROM", 0)
     monkeypatch.setattr(scoring, "CHUNK_SIZE", chunk_size)

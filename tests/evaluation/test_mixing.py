@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -39,9 +41,9 @@ def case():
     return KnowledgeGraph(names, ["a", "b"], facts[:500], facts[500:2000], facts[2000:]), tables
 
 
-def mrr(model, graph):
+def mrr(model, graph, split="test"):
     held_out = HeldOut(graph)
-    return metrics(held_out.rank(held_out.bind(model), "test"))["mrr"]
+    return metrics(held_out.rank(held_out.bind(model), split))["mrr"]
 
 
 def test_the_gate_learns_which_part_to_trust_for_each_relation(case, monkeypatch):
@@ -62,10 +64,25 @@ def test_the_gate_learns_which_part_to_trust_for_each_relation(case, monkeypatch
 
 def test_a_gate_that_does_not_gain_is_dropped(case, monkeypatch):
     graph, tables = case
-    monkeypatch.setattr(mixing, "_fit_gate", lambda gate, *_: gate.by_anchor.fill_(-1))
+    monkeypatch.setattr(mixing, "best_of", lambda _: 0.5)
+    monkeypatch.setattr(mixing, "_fit_gate", lambda *_: (torch.zeros(4, 5), -torch.ones(3, 5)))
     model = Mixture(*map(Table, tables), gate=MixGate(2))
     mixing.choose_mix(model, HeldOut(graph))
     assert model.gate.is_zero and 0 < model.share < 1
+
+
+def test_the_gate_does_not_flatter_the_validation_split(monkeypatch):
+    """With many relations and scores that are noise, a gate can only learn its queries by heart."""
+    monkeypatch.setattr(mixing, "best_of", lambda _: 0.5)
+    monkeypatch.setattr(mixing.Contests, "merit", lambda _, score, n=count(): -next(n))
+    monkeypatch.setattr(mixing, "RIDGE", 0.1)
+    facts = Triples(*(torch.randint(size, (6000,)) for size in (40, 300, 40))).unique(40)
+    facts = facts[torch.randperm(len(facts))]
+    names, relations = {"entity": list(map(str, range(40)))}, list(map(str, range(300)))
+    graph = KnowledgeGraph(names, relations, facts[:1000], facts[1000:3000], facts[3000:])
+    model = Mixture(*map(Table, torch.randn(2, 600, 40, 40)), gate=MixGate(300))
+    mixing.choose_mix(model, HeldOut(graph))
+    assert not model.gate.is_zero and mrr(model, graph, "val") < mrr(model, graph) + 0.015
 
 
 def test_the_gate_is_its_formula_for_any_shape_of_candidates(case):
@@ -79,7 +96,8 @@ def test_the_gate_is_its_formula_for_any_shape_of_candidates(case):
 
     anchor, rel, binding = edges.head[::100], edges.rel[::100], HeldOut(graph).bind(model)
     about = torch.stack([degree[anchor], bucket[anchor, rel], torch.ones(len(rel))], 1)
-    factors = model.gate.by_relation[rel] + about @ model.gate.by_anchor
+    factors = model.gate.by_relation[anchor % 4, rel]
+    factors += torch.einsum("qa,qat->qt", about, model.gate.by_anchor[anchor % 4])
     terms = *tables[:, rel, anchor], degree, bucket[:, (rel + 2) % 4].T, 1
     factors[:, :2] += torch.tensor([0.75, 0.25])
     expected = sum(factors[:, [i]] * term for i, term in enumerate(terms))

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.isotonic import IsotonicRegression
 
 import pyg_relkg as relkg
 from tests.data.test_split import random_facts, users_graph
@@ -34,7 +33,7 @@ def known(run):
 
 @pytest.mark.parametrize("asked", ["tail", "relation"])
 @pytest.mark.parametrize("exclude_known", [False, True])
-def test_predictions_are_the_best_scores(family_run, asked, exclude_known):
+def test_predictions_are_the_most_probable(family_run, asked, exclude_known):
     query = dict(zip(["head", "relation", "tail"], min(known(family_run)), strict=True))
     options = family_run.graph.relations if asked == "relation" else family_run.graph.names
     scores = family_run.score(pd.DataFrame(query | {asked: options}))
@@ -43,17 +42,17 @@ def test_predictions_are_the_best_scores(family_run, asked, exclude_known):
         facts = known(family_run)
         scores = scores[[row[:3] not in facts for row in scores.itertuples(index=False)]]
     answers = family_run.predict(**query | {asked: None}, k=5, exclude_known=exclude_known)
-    expected = scores.sort_values("score", ascending=False, ignore_index=True)
-    expected["probability"] = IsotonicRegression().fit_transform(
-        -expected.index, expected["probability"]
-    )
-    pd.testing.assert_frame_equal(answers, expected.head(5), atol=1e-4)
+    judged = answers.dropna(ignore_index=True)  # The embedding cannot judge what it has learned.
+    assert (len(judged) == len(answers)) == exclude_known
+    expected = scores.dropna().sort_values("probability", ascending=False, ignore_index=True)
+    pd.testing.assert_frame_equal(judged, expected.head(len(judged)), atol=1e-4)
 
 
 def test_predictions_agree_with_the_ranks_on_both_sides(family_run):
     for row in family_run.ranks(filtered=False).iloc[::40].to_dict("records"):
         query = {key: row[key] for key in ("head", "relation", "tail") if key != row["side"]}
         answers = family_run.predict(**query, k=10**6, exclude_known=False)
+        answers = answers.sort_values("score", ascending=False)
         # The evaluation also ranks the given entity itself, which is no answer.
         scorer, names = family_run.scorer(), family_run.graph.names
         relation = family_run.graph.relations.index(row["relation"])

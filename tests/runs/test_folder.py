@@ -51,12 +51,17 @@ def test_every_format_still_opens(version):
     run = relkg.load(FIXTURES / f"format-{version}")
     assert storage.RunFolder(run.path).manifest()["format"] == version
     expected = pd.read_json(FIXTURES / f"format-{version}-predictions.json", dtype=False)
+    scores = run.score(expected[["head", "relation", "tail"]])
+    pd.testing.assert_series_equal(scores["score"], expected["score"], check_dtype=False, atol=1e-4)
     answers = run.predict_many(expected[["head", "relation"]].drop_duplicates(), k=3)
-    if version == 1:  # Its fourth query's stored answers begin with the head itself.
-        expected = expected.drop(9).reset_index(drop=True)
-        answers = answers.drop(11).reset_index(drop=True)
-    pd.testing.assert_frame_equal(answers[expected.columns], expected, check_dtype=False, atol=1e-4)
-    assert run.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)
+    assert answers["probability"].between(0, 1).all()
+    if version >= 4:  # Older ones are calibrated anew, and sorted by that.
+        pd.testing.assert_frame_equal(
+            answers[expected.columns], expected, check_dtype=False, atol=1e-4
+        )
+        assert len(run.lag.removed) == len(run.lag.added) == 1 and run.layout.options
+    else:
+        assert run.evaluate()["mrr"] == pytest.approx(run.metrics["test"]["mrr"], abs=1e-3)
 
 
 def test_a_saved_mixture_still_scores_as_it_did():
@@ -92,7 +97,9 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         relkg.train(SMALL, "complex", tmp_path, **OPTIONS)
 
 
-@pytest.mark.parametrize("name", storage.FILES[:5])
+@pytest.mark.parametrize(
+    "name", [storage.MANIFEST, storage.NAMES, storage.GRAPH, storage.MODEL, storage.METRICS]
+)
 def test_damage_is_named(family_run, tmp_path, name):
     file = shutil.copytree(family_run.path, tmp_path / "run") / name
     whole = file.read_bytes()

@@ -43,7 +43,9 @@ def test_new_candidates_get_the_share_that_the_path_model_gives_them(drug_run):
     graph, names = later.graph, later.vocabulary
     query = torch.tensor([[names.entity("s3")], [names.relation("treats") + graph.num_relations]])
     mixed, paths, _ = (scores[0] for scores in later.scorer().prepare_parts(*query)(None))
-    shares = [s.where(paths != 0, -torch.inf).softmax(0)[graph.untrained] for s in (mixed, paths)]
+    shares = [
+        s.where(paths != 0, -torch.inf).softmax(0)[later.lag.untrained] for s in (mixed, paths)
+    ]
     assert_close(*shares, rtol=0.05, atol=1e-6)  # Unlikely candidates have a little of it.
     some = torch.tensor([names.entity("new"), names.entity("d3")])
     assert_close(later.scorer()(*query, some)[0], mixed[some])
@@ -54,7 +56,7 @@ def test_old_entities_keep_their_vectors_when_ids_move(drug_run):
     rows = [later.vocabulary.entity(name) for name in drug_run.graph.names]
     assert rows != list(range(len(rows)))
     assert_close(later.embeddings()[rows], drug_run.embeddings(), rtol=0, atol=0)
-    assert later.embeddings()[later.graph.untrained].isnan().all()
+    assert later.embeddings()[later.lag.untrained].isnan().all()
 
 
 def test_held_out_facts_stay_out_when_the_whole_file_is_given(drug_run):
@@ -156,7 +158,7 @@ def test_an_update_is_short_and_learns_the_new_entity():
 def test_an_update_on_all_facts_keeps_the_calibration_and_the_mix(drug_run):
     new = relkg.update(drug_run, NEW_DRUG, all_facts=True)
     assert not new.graph.is_split and new.model.share == drug_run.model.share
-    assert_close(new.calibration.curves, drug_run.calibration.curves)
+    assert_close(new.calibration.scales, drug_run.calibration.scales)
 
 
 def test_an_update_resumes_exactly(tmp_path, monkeypatch):
@@ -240,7 +242,7 @@ def test_an_old_run_without_probabilities_rehearses_in_full(monkeypatch):
         Trainer, "fit", lambda t, *a, **k: [lengths.append(t.schedule.epochs), fit(t, *a, **k)]
     )
     assert relkg.update(old, [("e1", "pays", "x")], epochs=2).calibration is not None
-    assert lengths == [2, 20]
+    assert lengths == [20, 2]
 
 
 def test_missing_features_are_the_mean():
@@ -253,6 +255,7 @@ def test_missing_features_are_the_mean():
 def test_a_new_entity_is_judged_by_its_features(cli, tmp_path):
     rows = [(f"p{i}", "member_of", "club") for i in range(200)]
     rows += [(f"p{i}", "likes", ("tea", "coffee")[i % 2]) for i in range(200)]
+    rows += [("tea", "brewed_in", "pot"), ("coffee", "ground_in", "mill")]  # To tell them apart.
     pd.DataFrame(rows).to_csv("facts.csv", index=False, header=False)
     pd.Series({f"p{i}": i % 2 for i in range(200)}).to_csv("x.csv", header=False)
     options = "--model", "paths", "--num-states", 8, "--epoch-size", 1024, "--epochs", 2

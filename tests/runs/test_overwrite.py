@@ -180,7 +180,7 @@ def test_resuming_keeps_files_that_it_did_not_write(tmp_path, monkeypatch):
 
 def test_a_run_that_stopped_before_its_graph_was_saved_counts_as_missing(tmp_path):
     folder = RunWriter(tmp_path, resume=True, overwrite=False)
-    folder.begin("link", "", {}, {storage.NAMES: b"{}"})
+    folder.begin({"task": "link", "data": "", "settings": {}}, {storage.NAMES: b"{}"})
     assert not folder.exists()
     assert_same_run(link(tmp_path, resume=True), link())
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import pyg_relkg as relkg
+from pyg_relkg.answers import discovery
 from pyg_relkg.datasets import Family
 from pyg_relkg.evaluation.queries import weighted_sample
-from pyg_relkg.runs import discovery
 from tests.runs.drugs import DISEASES, DRUGS, named
 from tests.runs.test_folder import FIXTURES, contents
 
@@ -56,13 +56,13 @@ def test_the_fit_does_not_depend_on_which_facts_are_for_testing(split_run):
     one, other = (
         relkg.train((train, val, t), **QUICK | {"epochs": 1, "patience": 0}) for t in (test, others)
     )
-    torch.testing.assert_close(one.calibration.curves, other.calibration.curves, rtol=0, atol=0)
+    torch.testing.assert_close(one.calibration.scales, other.calibration.scales, rtol=0, atol=0)
 
 
 def test_all_facts_has_the_probabilities_of_the_usual_split(tmp_path):
     relkg.train(communities(), out=tmp_path, all_facts=True, **QUICK)
     whole = relkg.load(tmp_path)
-    assert len(whole.graph.train) == len(communities()) and len(whole.history) == 12
+    assert len(whole.graph.train) == len(communities())
     pairs = [(a, a - a % 20 + b) for a in range(240) if a % 20 < 10 for b in range(10, 20)]
     for relation, density in ("close", 0.9), ("loose", 0.3):
         new = whole.score([(f"e{a}", relation, f"e{b}") for a, b in pairs]).query("not known")
@@ -79,10 +79,10 @@ def test_all_facts_has_the_probabilities_of_the_usual_split(tmp_path):
         {"head": "d3", "tail": "d4"},
     ],
 )
-def test_the_probability_rises_with_the_score(drug_run, query):
+def test_a_table_is_sorted_by_its_probabilities(drug_run, query):
     answers = drug_run.predict(**query, k=999, exclude_known=False)
     assert list(answers)[:6] == ["head", "relation", "tail", "score", "probability", "known"]
-    assert answers["score"].is_monotonic_decreasing and answers["probability"].between(0, 1).all()
+    assert answers["probability"].between(0, 1).all()
     assert answers["probability"].is_monotonic_decreasing
 
 
@@ -121,7 +121,7 @@ def test_a_weighted_sample_keeps_sums():
 
 @pytest.mark.parametrize("relation", ["treats", "meets"])
 def test_a_whole_relation_is_the_best_of_all_its_pairs(drug_run, relation, monkeypatch):
-    monkeypatch.setattr(discovery, "ANSWERS_AT_ONCE", 50_000)
+    monkeypatch.setattr(discovery, "CANDIDATES_AT_ONCE", 2000)
     found = drug_run.predict(relation=relation, k=10)
     if relation == "treats":
         assert set(found["head"]) == {f"d{d}" for d in range(10)}

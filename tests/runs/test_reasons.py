@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import pyg_relkg as relkg
+from pyg_relkg.data.graph import SPLITS
+from pyg_relkg.datasets import Family
 from pyg_relkg.runs import link_report
 from pyg_relkg.triples import Triples
 from tests.runs.drugs import named
@@ -22,7 +24,7 @@ def test_the_first_path_is_the_planted_rule(drug_run):
 
 def test_a_weight_is_the_fall_of_the_log_odds_without_the_facts(drug_run):
     # With two hops, no other path crosses this one.
-    graph, names = drug_run.graph, drug_run.vocabulary
+    graph, names = drug_run.graph.with_visible(["val", "test"]), drug_run.vocabulary
     first = drug_run.explain("d3", "treats", "s3").iloc[0]
     ids = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in first["facts"]]
     kept = graph.train[~graph.train.isin(Triples(*torch.tensor(ids).T), graph.num_nodes)]
@@ -37,6 +39,18 @@ def test_a_weight_is_the_fall_of_the_log_odds_without_the_facts(drug_run):
     assert first["weight"] == pytest.approx(expected, abs=1e-3) and expected > 1
 
 
+def test_the_first_reason_does_not_depend_on_how_many_are_asked():
+    run = relkg.train(
+        Family(num_families=6), "paths", num_states=[16, 32], epochs=1, epoch_size=2048
+    )
+    several = 0
+    for link in sorted(named(run, "test"))[::4]:
+        one, many = (run.explain(*link, k=k) for k in (1, 50))
+        pd.testing.assert_frame_equal(one, many.head(1))
+        several += len(many) > 2
+    assert several >= 5
+
+
 def test_a_known_fact_is_explained_by_the_others(drug_run):
     head, _, tail = min(fact for fact in named(drug_run, "train") if fact[1] == "treats")
     before = drug_run.predict(head, "treats", exclude_known=False)
@@ -47,9 +61,9 @@ def test_a_known_fact_is_explained_by_the_others(drug_run):
     pd.testing.assert_frame_equal(drug_run.predict(head, "treats", exclude_known=False), before)
 
 
-def test_paths_are_connected_training_facts_as_the_data_has_them(drug_run, monkeypatch):
+def test_paths_are_connected_facts_as_the_data_has_them(drug_run, monkeypatch):
     monkeypatch.setattr("pyg_relkg.nn.models.path_reasons.MIN_FALL", -float("inf"))
-    train, crossed = named(drug_run, "train"), set()
+    train, crossed = set().union(*(named(drug_run, split) for split in SPLITS)), set()
     for a, _, b in sorted(fact for fact in train if fact[1] == "meets")[:8]:
         for start, other in (a, b), (b, a):
             goal = f"g{int(other[1:]) % 60}"
@@ -141,7 +155,7 @@ def test_the_report_explains_a_bounded_number_of_links(drug_run, monkeypatch):
     monkeypatch.setattr(link_report, "EXPLAINED", 1)
     for relations in 1, 3:
         monkeypatch.setattr(link_report, "EXPLAINED_RELATIONS", relations)
-        links = link_report._new_links(drug_run)["links"]
+        links = link_report._new_links(drug_run.predictor(), drug_run.targets)["links"]
         best = links.drop_duplicates("relation").index
         assert len(best) > 3 and links.dropna(subset="reason").index.equals(best[:relations])
 

@@ -53,6 +53,8 @@ class Rows:
     """Whether the first row was taken as a fact without the user saying so."""
     missing: frozenset[str] = frozenset()
     """The marks, as ``role=column``, that the user chose and only other tables may have."""
+    layout: list[str] = field(default_factory=list)
+    """The columns of head, relation and tail; and without a header, the kind of table."""
 
 
 def read_rows(source: Any, options: ReadOptions, is_part: bool = False) -> Rows:
@@ -125,8 +127,10 @@ def _rows(grid: Grid, choice: Choice, options: ReadOptions) -> Rows:
     unused = [grid.title(i) for i in grid.filled if i not in roles.values()]
     marks = true_rows(grid, roles, choice), row_splits(grid, roles, choice)
     may_have_header = not grid.header and options.header is None and grid.is_file
+    layout = [grid.title(roles[role]) for role in ROLES[:3] if role in roles]
+    layout += [] if grid.header else ["file" if grid.is_file else grid.source]
     rows = Rows(frame, grid.source, f"columns {columns}", unused, *marks, may_have_header)
-    return _typed(rows, types)
+    return _typed(replace(rows, layout=layout), types)
 
 
 def _by_position(

@@ -11,6 +11,7 @@ from torch_geometric.typing import OptTensor
 from torch_geometric.utils import degree, softmax
 
 from pyg_relkg._utils.text import unknown
+from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.conv.edges import checked_edges
 from pyg_relkg.nn.conv.planned import OptInt, PlannedMixin
 from pyg_relkg.ops.grouped import grouped_matmul, matmul
@@ -103,6 +104,10 @@ class RGATConv(PlannedMixin, MessagePassing):
         self.l1, self.b1 = _parameter(1, out_channels), _parameter(1, out_channels)
         self.l2, self.b2 = _parameter(out_channels, out_channels), _parameter(1, out_channels)
         self.reset_parameters()
+
+    def table_axes(self) -> dict[str, Axis]:
+        """Returns the weights that have a row for each relation."""
+        return {"weight" if self.num_bases is None else "att": RELATIONS}
 
     def _check_arguments(self) -> None:
         if self.attention_mechanism not in MECHANISMS:

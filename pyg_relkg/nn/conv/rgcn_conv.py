@@ -10,6 +10,7 @@ from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import OptTensor  # PyG's inspector cannot read `Tensor | None`.
 from torch_geometric.utils import scatter
 
+from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.conv import subclassing
 from pyg_relkg.nn.conv.edges import checked_edges
 from pyg_relkg.nn.conv.planned import OptInt, PlannedMixin
@@ -84,6 +85,10 @@ class RGCNConv(PlannedMixin, MessagePassing):
         self.register_parameter("root", _parameter(target, out_channels) if root_weight else None)
         self.register_parameter("bias", _parameter(out_channels) if bias else None)
         self.reset_parameters()
+
+    def table_axes(self) -> dict[str, Axis]:
+        """Returns the weights that have a row for each relation."""
+        return {"weight" if self.comp is None else "comp": RELATIONS}
 
     def reset_parameters(self) -> None:
         """Draws all weights anew."""

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from pyg_relkg._utils.torch_internals import has_forward_hooks
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
+from pyg_relkg.nn.axes import ENTITIES, RELATIONS, Axis
 from pyg_relkg.nn.kge.normalization import running_statistics
 from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.distance import pairwise_distance
@@ -83,6 +84,14 @@ class ScoringHead(KGEModel):
     def relation_tables(self) -> list[Embedding]:
         """Returns the tables whose rows make up :meth:`relation`."""
         return [self.rel_emb]
+
+    def table_axes(self) -> dict[str, Axis]:
+        """Returns what the rows of each table stand for, so that they can follow an update."""
+        axes = dict.fromkeys(self.relation_tables(), RELATIONS)
+        axes |= dict.fromkeys(self.entity_tables(), ENTITIES)
+        return {
+            f"{name}.weight": axes[table] for name, table in self.named_modules() if table in axes
+        }
 
     @property
     def entity_channels(self) -> int:

@@ -2,6 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.losses import power_penalty
+from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
 from pyg_relkg.ops.basic import send
 from pyg_relkg.ops.blocks import Blocks, block_products
@@ -48,6 +49,10 @@ class TransR(ScoringHead):
         self.rel_emb = self.relation_table(width)
         self.proj_emb = torch.nn.Embedding(num_relations, hidden_channels * width, sparse=sparse)
         self.reset_parameters()
+
+    def table_axes(self) -> dict[str, Axis]:
+        """Returns the weights that have a row for each relation."""
+        return super().table_axes() | {"proj_emb.weight": RELATIONS}
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

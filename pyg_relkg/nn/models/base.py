@@ -37,6 +37,9 @@ class Binding(ABC):
     :func:`~pyg_relkg.evaluation.rank_triples`.
     """
 
+    uses_paths = False
+    """Whether paths have a part in its scores."""
+
     @abstractmethod
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         """Does the work that a batch of tail queries needs only once.
@@ -66,6 +69,25 @@ class Binding(ABC):
         """
         return None
 
+    def sees(self, triples: Triples) -> Tensor:
+        """Returns whether each triple is an edge that the scores depend on."""
+        return torch.zeros_like(triples.rel, dtype=torch.bool)
+
+    def without(self, facts: Triples) -> "Binding":
+        """Returns the model on its graph without a few facts. This binding stays as it is."""
+        return self
+
+    def on(self, graph: MessageGraph) -> "Binding":
+        """Returns an :meth:`inductive` model on another graph."""
+        raise NotImplementedError
+
+    def inductive(self) -> "Binding | None":
+        """Returns the trained part that knows facts and entities only from the graph, if any.
+
+        In a mixture it is the first part.
+        """
+        return None
+
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         """Returns the vectors that are scored for these entities, if the model has any."""
         return None
@@ -85,6 +107,19 @@ class LinkModel(torch.nn.Module, ABC):
         Returns:
             The model on that graph.
         """
+
+    def bind_with(self, graph: MessageGraph, larger: MessageGraph) -> Binding:
+        """Binds to ``graph``, but lets paths follow the facts of a ``larger`` one.
+
+        Returns:
+            The model on those graphs.
+        """
+        return self.bind(graph)
+
+    @property
+    def is_trained(self) -> bool:
+        """False if the weights show that training never reached them."""
+        return True
 
     def bound_weights(self) -> list[Tensor]:
         """Returns the weights from which :meth:`bind` derives values that a change outdates."""

@@ -3,6 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.conv.compgcn_conv import CompGCNConv
 from pyg_relkg.nn.models.stack import RelationalGNN
 
@@ -32,6 +33,10 @@ class CompGCN(RelationalGNN):
     ) -> None:
         super().__init__(in_channels, hidden_channels, num_layers, num_relations, **kwargs)
         self.rel_emb = torch.nn.Embedding(num_relations, in_channels)
+
+    def table_axes(self) -> dict[str, Axis]:
+        """Returns the weights that have a row for each relation."""
+        return {"rel_emb.weight": RELATIONS}
 
     def init_conv(
         self, in_channels: int, out_channels: int, num_relations: int, **kwargs: Any

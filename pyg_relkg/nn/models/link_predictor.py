@@ -1,4 +1,6 @@
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from pyg_relkg.nn.kge import ScoringHead
 from pyg_relkg.nn.models.base import Binding, LinkModel, Scores
 from pyg_relkg.nn.models.features import NodeFeatures
 from pyg_relkg.nn.models.stack import RelationalGNN
+from pyg_relkg.triples import TripleIndex, Triples
 
 
 class LinkPredictor(LinkModel):
@@ -64,7 +67,7 @@ class LinkPredictor(LinkModel):
 
     def bind(self, graph: MessageGraph) -> Binding:
         """Encodes ``graph`` once, and returns the head on those vectors."""
-        return _HeadBinding(self.scoring_head(), self.encode(graph))
+        return _HeadBinding(self, graph)
 
     def bound_weights(self) -> list[Tensor]:
         """Returns none if the head reads its tables anew for each query."""
@@ -102,8 +105,26 @@ class LinkPredictor(LinkModel):
 
 
 class _HeadBinding(Binding):
-    def __init__(self, head: ScoringHead, z: Tensor | None) -> None:
-        self.head, self.z = head, head.scored_table(z)
+    def __init__(self, model: LinkPredictor, graph: MessageGraph) -> None:
+        self.model, self.graph, self.head = model, graph, model.scoring_head()
+        self.z = self.head.scored_table(model.encode(graph))
+
+    @cached_property
+    def _edges(self) -> TripleIndex:
+        return TripleIndex(self.graph.triples, self.graph.num_nodes, self.graph.num_relations)
+
+    def sees(self, triples: Triples) -> Tensor:
+        if self.model.encoder is None:
+            return super().sees(triples)
+        return self._edges.contains(triples)
+
+    @torch.no_grad()
+    def without(self, facts: Triples) -> Binding:
+        if not self.sees(facts).any():
+            return self
+        triples = self.graph.triples
+        kept = triples[~triples.isin(facts, self.graph.num_nodes)]
+        return self.model.bind(replace(self.graph, triples=kept))
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         return self.head.prepare(anchor, rel, self.z)

@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -56,7 +57,16 @@ class Mixture(LinkModel):
 
     def bind(self, graph: MessageGraph) -> Binding:
         """Binds both parts, and returns their mixture."""
-        return _MixtureBinding(self, graph)
+        return self.bind_with(graph, graph)
+
+    def bind_with(self, graph: MessageGraph, larger: MessageGraph) -> Binding:
+        """Returns the mixture of the embedding on ``graph`` and the paths of ``larger``."""
+        return _MixtureBinding(self, graph, larger)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether both parts are."""
+        return self.paths.is_trained and self.embedding.is_trained
 
     def bound_weights(self) -> list[Tensor]:
         """Returns those of both parts."""
@@ -64,10 +74,12 @@ class Mixture(LinkModel):
 
 
 class _MixtureBinding(Binding):
-    def __init__(self, model: Mixture, graph: MessageGraph) -> None:
-        self.paths, self.embedding = model.paths.bind(graph), model.embedding.bind(graph)
-        self.graph, self.weight, self.untrained = graph, model.share, model.untrained
+    def __init__(self, model: Mixture, graph: MessageGraph, larger: MessageGraph) -> None:
+        self.paths, self.embedding = model.paths.bind(larger), model.embedding.bind(graph)
+        self.weight, self.untrained = model.share, model.untrained
+        self.uses_paths = self.weight < 1
         self.gate = None if model.gate is None or model.gate.is_zero else model.gate
+        self.index = None if self.gate is None else PathGraph.of(larger)
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         if self.weight in (0, 1) and self.untrained is None:
@@ -91,10 +103,9 @@ class _MixtureBinding(Binding):
         self, anchor: Tensor, rel: Tensor
     ) -> Callable[[Tensor, Tensor, Tensor | None], Tensor]:
         """Returns a function of the path model's scores, the embedding's and their candidates."""
-        weight = self.weight
-        if self.gate is None:
+        weight, index = self.weight, self.index
+        if self.gate is None or index is None:
             return lambda paths, embedding, _: (paths * (1 - weight)).add_(embedding, alpha=weight)
-        index = PathGraph.of(self.graph)
         factors = self.gate(index, anchor, rel)
         of_paths, of_embedding, of_degree, of_count, shift = factors.split(1, 1)
 
@@ -111,6 +122,18 @@ class _MixtureBinding(Binding):
         self, link: Triples, count: int, symmetric: Sequence[int] = ()
     ) -> list[Reason] | None:
         return self.paths.reasons(link, count, symmetric)
+
+    def sees(self, triples: Triples) -> Tensor:
+        return self.paths.sees(triples) | self.embedding.sees(triples)
+
+    def without(self, facts: Triples) -> Binding:
+        other = copy.copy(self)
+        other.paths, other.embedding = self.paths.without(facts), self.embedding.without(facts)
+        other.index = self.index and self.index.without(facts)
+        return other
+
+    def inductive(self) -> Binding | None:
+        return self.paths.inductive()
 
     def entity_vectors(self, ids: Tensor) -> Tensor | None:
         vectors = self.embedding.entity_vectors(ids)

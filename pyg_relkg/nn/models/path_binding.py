@@ -1,5 +1,6 @@
 """A path model on one graph, and the scores of any candidates for a batch of queries."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,12 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.base import Binding, Reason, Scores
 from pyg_relkg.nn.models.path_graph import PathGraph
 from pyg_relkg.nn.models.path_reasons import reasons
 from pyg_relkg.nn.models.profiles import CHUNK_SIZE, Profiles
 from pyg_relkg.nn.models.propagation import Queries
 from pyg_relkg.ops.basic import check_range, expand_ranges
+from pyg_relkg.ops.walk import Reach, locate
 from pyg_relkg.triples import Triples
 
 if TYPE_CHECKING:
@@ -24,14 +27,16 @@ EDGES_AT_ONCE, QUERIES_AT_ONCE = 1 << 21, 256
 
 
 class Reached(NamedTuple):
-    """The final scores of what some queries have reached, as in :class:`Reach`."""
+    """The final scores of what some queries have reached."""
 
-    node: Tensor  # [queries, columns]
+    reach: Reach
     score: Tensor  # [queries, columns]
 
 
 class PathBinding(Binding):
     """A :class:`PathNet` with a graph's index and profiles. Bind again when the weights change."""
+
+    uses_paths = True
 
     def __init__(self, model: "PathNet", graph: PathGraph) -> None:
         self.model, self.graph = model, graph
@@ -63,12 +68,29 @@ class PathBinding(Binding):
             _, negatives = found.negatives(self.sample)
             shift = (found.queries.log_rel - negatives.final.logsumexp(1)).unsqueeze(1)
             parts.append(found.queries._replace(prior=found.queries.prior + shift))
-            reached.append(Reached(found.last.reach.node, found.final + shift))
+            reached.append(Reached(found.last.reach, found.final + shift))
         queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
         return PathScores(self.profiles, queries, reached, marks_facts=not self.model.training)
 
     def reasons(self, link: Triples, count: int, symmetric: Sequence[int] = ()) -> list[Reason]:
         return reasons(self, link, count, symmetric)
+
+    def sees(self, triples: Triples) -> Tensor:
+        return self.graph.has(triples)
+
+    @torch.no_grad()
+    def without(self, facts: Triples) -> "PathBinding":
+        other = copy.copy(self)
+        other.graph = self.graph.without(facts)
+        other.profiles = self.profiles.on(other.graph)
+        return other
+
+    @torch.no_grad()
+    def on(self, graph: MessageGraph) -> "PathBinding":
+        return self.model.bind(graph)
+
+    def inductive(self) -> "PathBinding | None":
+        return self if self.model.is_trained else None
 
 
 class PathScores:
@@ -87,8 +109,10 @@ class PathScores:
 
     def __call__(self, candidates: Tensor | None = None) -> Tensor:
         """The ``[queries, C]`` scores of ``[C]`` or ``[queries, C]`` ids, or of all entities."""
-        if candidates is None:
+        if candidates is None and len(self.graph.changed) == 0:
             return self._marked(self._of_all(), lambda: self._facts)
+        if candidates is None:  # With hidden edges, entities no longer look alike as they did.
+            candidates = torch.arange(self.num_nodes, device=self.graph.device)
         check_range("candidates", candidates, self.num_nodes)
         node = candidates.long()
         if node.dim() == 1:
@@ -118,11 +142,10 @@ class PathScores:
         return query[fact], column
 
     def _own_facts(self, node: Tensor) -> tuple[Tensor, Tensor]:
-        graph, anchor, rel = self.graph, self.queries.anchor, self.queries.rel
-        query, column = graph.is_answer(anchor, rel, node).nonzero().unbind(1)
-        edges = Triples(anchor[query], rel[query], node[query, column])
-        is_visible = ~graph.adjacency.hidden[graph.edge_ids(edges)]
-        return query[is_visible], column[is_visible]
+        anchor, rel = (ids.repeat_interleave(node.size(1)) for ids in self.queries[:2])
+        is_fact = self.graph.has(Triples(anchor, rel, node.flatten()))
+        query, column = is_fact.view(node.shape).nonzero().unbind(1)
+        return query, column
 
     def _of_all(self) -> Tensor:
         kinds, kind = self.profiles.graph.lookalikes
@@ -132,7 +155,7 @@ class PathScores:
         # One more column takes the padding.
         scores = torch.cat(parts, 1).gather(1, kind.long().expand(self.num_queries, -1))
         first = 0
-        for node, score in self._reached:
+        for (node, *_), score in self._reached:
             scores[first : first + len(node)].scatter_(1, node.long(), score)
             first += len(node)
         return scores[:, :-1]
@@ -146,19 +169,21 @@ class PathScores:
         return scores.index_put_((keys[entry] % self.num_queries, candidate), score[entry])
 
     def _of_own(self, node: Tensor) -> Tensor:
-        keys, score = self._by_entity
-        query = torch.arange(self.num_queries, device=node.device).unsqueeze(1)
-        wanted = (node * self.num_queries + query).contiguous()
-        entry = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
         chunks = node.split(max(1, CHUNK_SIZE // self.num_queries), 1)
         start = torch.cat([self.queries.starting_scores(self.profiles, c) for c in chunks], 1)
-        return score[entry].where(keys[entry] == wanted, start)
+        sizes, parts = [len(score) for _, score in self._reached], []
+        for (reach, score), own, first in zip(
+            self._reached, node.split(sizes), start.split(sizes), strict=True
+        ):
+            column = locate(reach, own)
+            parts.append(score.gather(1, column.clamp(min=0)).where(column >= 0, first))
+        return torch.cat(parts)
 
     @cached_property
     def _by_entity(self) -> tuple[Tensor, Tensor]:
         """Each reached pair as ``entity * queries + query``, sorted, and its score."""
         keys, scores, first = [], [], 0
-        for node, score in self._reached:
+        for (node, *_), score in self._reached:
             query, column = (node < self.num_nodes).nonzero(as_tuple=True)
             keys.append(node[query, column].long() * self.num_queries + first + query)
             scores.append(score[query, column])

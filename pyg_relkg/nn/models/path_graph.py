@@ -75,7 +75,8 @@ class PathGraph:
             reverse_row=torch.searchsorted(rows, reverse_row, out_int32=True),
             hidden=torch.zeros_like(self._keys, dtype=torch.bool),
         )
-        self.changed = rows.new_empty(0)
+        self._hidden_at = rows.new_empty(0)  # The entity of each hidden edge, sorted.
+        self.changed = self._hidden_at
         """The entities that have a hidden edge."""
 
     @staticmethod
@@ -160,9 +161,21 @@ class PathGraph:
         return pointers(rel, 2 * self.num_relations), rows, owners
 
     def degree(self, node: Tensor) -> Tensor:
-        """How many edges leave each entity, hidden or not."""
+        """How many visible edges leave each entity."""
         node_ptr, row_ptr = self.adjacency.node_ptr, self.adjacency.row_ptr
-        return row_ptr[node_ptr[node + 1]] - row_ptr[node_ptr[node]]
+        degree = row_ptr[node_ptr[node + 1]] - row_ptr[node_ptr[node]]
+        if len(self._hidden_at) == 0:
+            return degree
+        start, end = (torch.searchsorted(self._hidden_at, node + i) for i in (0, 1))
+        return degree - (end - start)
+
+    def has(self, edges: Triples) -> Tensor:
+        """Whether each is a visible edge."""
+        keys, ids = self._key(edges.head, edges.rel, edges.tail), self.edge_ids(edges)
+        if self.num_edges == 0:
+            return torch.zeros_like(keys, dtype=torch.bool)
+        ids = ids.clamp(max=self.num_edges - 1)
+        return (self._keys[ids] == keys) & ~self.adjacency.hidden[ids]
 
     def sample(self, size: int, generator: torch.Generator | None = None) -> Sample:
         """About ``size`` entities, half drawn uniformly and half by degree, or all of a few."""
@@ -176,28 +189,40 @@ class PathGraph:
         expected = draws * (1 / self.num_nodes + self.degree(node) / self.num_edges)
         return Sample(node, -(-torch.expm1(-expected)).log())  # One over the chance of a draw.
 
-    def private(self) -> "PathGraph":
-        """A copy in which edges can hide while others use this graph."""
+    def without(self, facts: Triples) -> "PathGraph":
+        """A copy in which these facts and their reverses hide, as far as the graph has them."""
+        edges = Triples.cat([facts, Triples(facts.tail, self.reverse(facts.rel), facts.head)])
         own, graph = copy.copy(self), self.adjacency
         changing = "hidden", "row_count", "row_bucket"
         own.adjacency = graph._replace(**{name: getattr(graph, name).clone() for name in changing})
+        ids = self.edge_ids(edges[self.has(edges)]).unique()
+        own.hide(ids)
         return own
 
     @contextmanager
     def hiding(self, ids: Tensor) -> Iterator[None]:
         """Takes edges out for a while, in place. List each once, and its reverse too."""
-        graph = self.adjacency
-        row = torch.searchsorted(graph.row_ptr, ids.int(), right=True) - 1
+        graph, row = self.adjacency, self._rows_of(ids)
         count, bucket = graph.row_count[row], graph.row_bucket[row]
+        before = self._hidden_at, self.changed
         try:
-            graph.hidden[ids] = True
-            graph.row_count.index_add_(0, row, torch.ones_like(count), alpha=-1)
-            graph.row_bucket[row] = bucket_of(graph.row_count[row])
-            self.changed = graph.target[ids].long().unique()
+            self.hide(ids)
             yield
         finally:
-            graph.hidden[ids], self.changed = False, self.changed[:0]
+            graph.hidden[ids], (self._hidden_at, self.changed) = False, before
             graph.row_count[row], graph.row_bucket[row] = count, bucket
+
+    def hide(self, ids: Tensor) -> None:
+        """Takes visible edges out for good, in place."""
+        graph, row = self.adjacency, self._rows_of(ids)
+        graph.hidden[ids] = True
+        graph.row_count.index_add_(0, row, torch.ones_like(row, dtype=torch.int32), alpha=-1)
+        graph.row_bucket[row] = bucket_of(graph.row_count[row])
+        self._hidden_at = torch.cat([self._hidden_at, graph.target[ids].long()]).sort().values
+        self.changed = self._hidden_at.unique_consecutive()
+
+    def _rows_of(self, ids: Tensor) -> Tensor:
+        return torch.searchsorted(self.adjacency.row_ptr, ids.int(), right=True) - 1
 
     def _row(self, source: Tensor, rel: Tensor) -> Tensor:
         return source.long() * (2 * self.num_relations) + rel

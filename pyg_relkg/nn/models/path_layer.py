@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Linear, Parameter, init
 
+from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.models.path_search import TracedHop
 from pyg_relkg.nn.models.profiles import Profiles
 from pyg_relkg.nn.models.propagation import Frontier, Queries
@@ -40,6 +41,9 @@ class PathLayer(torch.nn.Module):
         init.zeros_(self.norm[1])
         self.lin.reset_parameters()
         self.query_lin.reset_parameters()
+
+    def table_axes(self) -> dict[str, Axis]:
+        return {"basis": RELATIONS}
 
     def forward(
         self,

@@ -7,6 +7,7 @@ from torch.nn import Embedding, Linear, ModuleList, Parameter, init
 from torch_geometric.nn.inits import reset
 
 from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.models.base import LinkModel
 from pyg_relkg.nn.models.path_binding import PathBinding
 from pyg_relkg.nn.models.path_graph import PathGraph
@@ -131,6 +132,15 @@ class PathNet(LinkModel):
         """
         return PathBinding(self, self.index(graph))
 
+    def bind_with(self, graph: MessageGraph, larger: MessageGraph) -> PathBinding:
+        """Returns the model on the ``larger`` graph."""
+        return self.bind(larger)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether a weight that starts as zero, and that every step moves, has moved."""
+        return bool(self.queries.by_count.any())
+
     def index(self, graph: MessageGraph) -> PathGraph:
         """Checks that ``graph`` suits the model, and returns its index."""
         if graph.num_relations != self.num_relations:
@@ -204,6 +214,10 @@ class QueryEncoder(torch.nn.Module):
         init.normal_(self.mix, std=max(1, self.mix.size(1)) ** -0.5)
         for weight in (self.by_count, self.prior, *self.prior_lin.parameters()):
             init.zeros_(weight)
+
+    def table_axes(self) -> dict[str, Axis]:
+        tables = "rel_emb.weight", "start_emb.weight", "rel_lin.weight", "rel_lin.bias"
+        return dict.fromkeys([*tables, "mix", "prior"], RELATIONS)
 
     def forward(self, profiles: Profiles, anchor: Tensor, rel: Tensor) -> Queries:
         profile = profiles.vectors(anchor)

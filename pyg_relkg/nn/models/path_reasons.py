@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.models.base import Reason
-from pyg_relkg.nn.models.path_graph import PathGraph
 from pyg_relkg.nn.models.path_search import TracedHop, strongest_paths
 from pyg_relkg.nn.models.propagation import EXCLUDED
 from pyg_relkg.triples import Triples
@@ -17,8 +16,8 @@ if TYPE_CHECKING:
 
 MIN_FALL = 0.1
 """Taking out any fact moves the log-odds a little. A path that does less is no reason."""
-SPARE_PATHS = 1
-"""The gradient only suggests paths, so more are weighed than were asked for."""
+MAX_PATHS = 10
+"""The gradient only suggests paths. This many are weighed, however few were asked for."""
 
 
 @torch.inference_mode(False)
@@ -26,23 +25,22 @@ def reasons(
     binding: "PathBinding", link: Triples, count: int, symmetric: Sequence[int]
 ) -> list[Reason]:
     """Returns up to ``count`` paths for the one triple of ``link``, the strongest first."""
-    graph = binding.graph.private()
 
     def log_odds(hidden: Triples, trace: list[TracedHop] | None = None) -> Tensor:
         """Unlike the score, these still rise when the answer is all but certain."""
-        with graph.hiding(_edges_of(graph, hidden, symmetric)):
-            with torch.no_grad():
-                profiles = binding.profiles.on(graph)
-            found = binding.model.propagate(profiles, link.head, link.rel, trace)
-            node, negatives = found.negatives(binding.sample)
-            score = found.scores(answer := link.tail.unsqueeze(1)).final
+        forward = hidden.rel % binding.graph.num_relations
+        mirrors = hidden[torch.isin(forward, forward.new_tensor(symmetric))].flip()
+        profiles = binding.without(Triples.cat([hidden, mirrors])).profiles
+        found = binding.model.propagate(profiles, link.head, link.rel, trace)
+        node, negatives = found.negatives(binding.sample)
+        score = found.scores(answer := link.tail.unsqueeze(1)).final
         return score.sum() - negatives.final.where(node != answer, EXCLUDED).logsumexp(1).sum()
 
     # A fact of the graph is explained by the other facts.
     hops: list[TracedHop] = []
     with torch.enable_grad():
         whole = log_odds(link, hops)
-        paths = strongest_paths(hops, whole, int(link.head), int(link.tail), count + SPARE_PATHS)
+        paths = strongest_paths(hops, whole, int(link.head), int(link.tail), MAX_PATHS)
     with torch.no_grad():
         falls = [float(whole - log_odds(Triples.cat([link, path]))) for path, _ in paths]
     # Taking a path out also breaks the paths that cross it, so it gets only its share of the fall.
@@ -52,12 +50,3 @@ def reasons(
         if fall >= MIN_FALL
     ]
     return sorted(found, key=lambda reason: -reason.weight)[:count]
-
-
-def _edges_of(graph: PathGraph, facts: Triples, symmetric: Sequence[int]) -> Tensor:
-    """The edges that the graph has of these facts, of their reverses and of their mirror images."""
-    is_symmetric = torch.isin(facts.rel % graph.num_relations, facts.rel.new_tensor(symmetric))
-    facts = Triples.cat([facts, facts[is_symmetric].flip()])
-    edges = Triples.cat([facts, Triples(facts.tail, graph.reverse(facts.rel), facts.head)])
-    exists = graph.is_answer(edges.head, edges.rel, edges.tail.unsqueeze(1))[:, 0]
-    return graph.edge_ids(edges[exists]).unique()

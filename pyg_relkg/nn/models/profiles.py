@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Embedding, LayerNorm, Linear, ModuleDict, Parameter
 
+from pyg_relkg.nn.axes import NODE_TYPES, RELATIONS, Axis
 from pyg_relkg.nn.models.features import mean_and_spread
 from pyg_relkg.nn.models.path_graph import PathGraph, TypeFeatures
 from pyg_relkg.ops.counts import embed_counts
@@ -82,6 +83,9 @@ class ProfileEncoder(torch.nn.Module):
         for module in self.modules():
             if isinstance(module, Linear | LayerNorm):
                 module.reset_parameters()
+
+    def table_axes(self) -> dict[str, Axis]:
+        return {"counts": RELATIONS, "type_emb.weight": NODE_TYPES}
 
     def forward(self, graph: PathGraph, count: Tensor, node: Tensor) -> tuple[Tensor, Tensor]:
         """The profile and the context of each of ``node``, where rows have ``count`` edges."""

@@ -1,86 +1,36 @@
-"""Adds facts to a run's graph, so that old ids keep their order and held-out facts stay out."""
+"""Gives the entities, relations and types of a run's graph and of new data common ids."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.data.alignment import check_known
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
-from pyg_relkg.data.twins import twin_groups
 from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.triples import Triples
+from pyg_relkg.triples import Triples, TypeConstraint
 
 Name = tuple[str, str]
 """An entity's type and name."""
 
 
-class Extension(NamedTuple):
+class Joined(NamedTuple):
     graph: KnowledgeGraph
+    """The old graph with the names of both. Old entities come first within their types."""
     node: Tensor
-    """The new id of each old entity."""
-    added: int
-    """The number of facts that the old graph lacked."""
+    """The id of each old entity."""
+    splits: list[Triples]
+    """The facts of the new data."""
+    false: dict[str, Triples]
+    mentioned: Tensor
+    """The entities of the new data."""
 
 
-def with_visible_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
-    """Adds the new facts of all splits of ``more``, for a model that is not trained on them."""
-    check_known("relation", more.relations, old.relations)
-    nothing = more.train[:0]
-    grown = with_training_facts(old, replace(more, train=more.facts, val=nothing, test=nothing))
-    graph, rows = grown.graph, grown.graph.newcomers
-    check_known("node type", list(graph.entities), list(old.entities))
-    untrained = None
-    if rows is not None and len(rows) > 0:
-        untrained = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(0, rows, True)
-    unseen = old.unseen + len(graph.train) - len(old.train)
-    return grown._replace(graph=replace(graph, untrained=untrained, unseen=unseen, newcomers=None))
-
-
-def with_training_facts(old: KnowledgeGraph, more: KnowledgeGraph) -> Extension:
-    """Adds the new facts of ``more``. Old facts stay in their splits, whatever ``more`` says.
-
-    A new fact trains, unless ``more`` holds it out or it would give an old held-out fact away.
-    """
-    graph, node, given = _joined(old, more)
-    size, known, new = graph.num_nodes, graph.facts, list[Triples]()
-    for facts in reversed(given):
-        facts = facts.unique(size)
-        new.insert(0, facts[~facts.isin(graph.mirrored(known), size)])
-        known = Triples.cat([known, new[0]])
-    everything, count = Triples.cat([graph.facts, *new]), len(graph.facts)
-    part = torch.cat([_parts([*map(graph.split, SPLITS)]), _parts(new)])
-
-    # New facts go with their old twins. Of twins in several splits, the earliest counts.
-    group = twin_groups(everything, graph.node_type, graph.symmetric)
-    first = torch.full((len(everything),), len(SPLITS)).scatter_reduce_(
-        0, group[:count], part[:count], "amin"
-    )
-    twins = first[group[count:]]
-    part[count:] = twins.where(twins < len(SPLITS), part[count:])
-    is_new = torch.ones(size, dtype=torch.bool)
-    is_new[node] = False if old.untrained is None else old.untrained
-    graph = replace(_divided(graph, everything, part), newcomers=is_new.nonzero().view(-1))
-    return Extension(graph, node, len(everything) - count)
-
-
-def _parts(splits: list[Triples]) -> Tensor:
-    """The position of each triple's split."""
-    return torch.repeat_interleave(torch.tensor([len(triples) for triples in splits]))
-
-
-def _divided(graph: KnowledgeGraph, facts: Triples, part: Tensor) -> KnowledgeGraph:
-    train, val, test = (facts[part == i] for i in range(len(SPLITS)))
-    if (len(val), len(test)) != (len(graph.val), len(graph.test)):
-        graph = replace(graph, benchmark="", negatives={})  # They are lists for the old triples.
-    return replace(graph, train=train, val=val, test=test).tidied()
-
-
-def _joined(
-    old: KnowledgeGraph, more: KnowledgeGraph
-) -> tuple[KnowledgeGraph, Tensor, list[Triples]]:
-    """``old`` with the names of both graphs; its entities' new ids; and the splits of ``more``."""
+def joined(old: KnowledgeGraph, more: KnowledgeGraph | None) -> Joined:
+    if more is None:
+        node = torch.arange(old.num_nodes)
+        return Joined(replace(old, origin=""), node, [old.train[:0]] * len(SPLITS), {}, node[:0])
     relations = list(dict.fromkeys([*old.relations, *more.relations]))
     relation_ids = {name: i for i, name in enumerate(relations)}
     rel = torch.tensor([relation_ids[name] for name in more.relations])
@@ -100,29 +50,69 @@ def _joined(
     starts, place = graph.starts, torch.tensor([ids[name] for name in names])
     node = torch.cat([starts[kind] + torch.arange(len(own)) for kind, own in old.entities.items()])
 
-    def moved(triples: Triples) -> Triples:
-        return Triples(node[triples.head], triples.rel, node[triples.tail])
-
     table = torch.stack([place[ends[0]], given.rel, place[ends[1]]])
     parts = [Triples(*ids) for ids in table.split([len(part) for part in parts], 1)]
-    false = {split: moved(triples) for split, triples in old.false.items()}
-    for split, triples in zip(more.false, parts[len(SPLITS) :], strict=True):
-        triples = triples[~triples.isin(Triples.cat(false.values()), graph.num_nodes)]
-        false[split] = Triples.cat([false.get(split, triples[:0]), triples])
-    keeps_ids = torch.equal(node, torch.arange(old.num_nodes))
     graph = replace(
-        graph,
-        **{name: moved(old.split(name)) for name in SPLITS},  # type: ignore[arg-type]
-        symmetric=old.symmetric,
-        false=false,
+        _renumbered(old, node),
+        entities=graph.entities,
+        relations=relations,
         labels=_labels(graph, old, node, more, place, sources),
         features=_features(graph, old, more, place, sources),
-        feature_names=old.feature_names,
-        benchmark=old.benchmark if keeps_ids else "",
-        negatives=old.negatives if keeps_ids else {},
         origin=more.origin,
     )
-    return graph, node, parts[: len(SPLITS)]
+    false = dict(zip(more.false, parts[len(SPLITS) :], strict=True))
+    return Joined(graph, node, parts[: len(SPLITS)], false, place)
+
+
+def with_only(graph: KnowledgeGraph, entities: Tensor) -> tuple[KnowledgeGraph, Tensor]:
+    """Returns the graph of these entities, and each entity's id in it or -1."""
+    is_kept = torch.zeros(graph.num_nodes, dtype=torch.bool).index_fill_(0, entities, True)
+    node = (is_kept.cumsum(0) - 1).where(is_kept, -1)
+    kept = dict(zip(graph.entities, is_kept.split(graph.counts), strict=True))
+    smaller = replace(
+        _renumbered(graph, node),
+        entities={kind: list(compress(graph.entities[kind], kept[kind].tolist())) for kind in kept},
+        labels=list(compress(graph.labels, is_kept.tolist())),
+        features={kind: x[kept[kind]] for kind, x in graph.features.items() if kept[kind].any()},
+    )
+    return smaller, node
+
+
+def _renumbered(graph: KnowledgeGraph, node: Tensor) -> KnowledgeGraph:
+    if not torch.equal(node, torch.arange(graph.num_nodes)):
+        graph = replace(graph, benchmark="", negatives={})  # They are lists of the old ids.
+    train, val, test = (graph.split(name).renumbered(node) for name in SPLITS)
+    false = {split: triples.renumbered(node) for split, triples in graph.false.items()}
+    return replace(graph, train=train, val=val, test=test, false=false)
+
+
+def check_types(old: KnowledgeGraph, graph: KnowledgeGraph, new: Triples) -> None:
+    """Raises if ``new`` facts look like slips, by the types of ``graph``, which is ``old`` joined.
+
+    One such fact would make all entities of a wrong type possible answers.
+    """
+    advice = "If that is meant, pass --new-types"
+    types, plain = list(graph.entities), {kind.casefold(): kind for kind in old.entities}
+    for kind in types[len(old.entities) :]:
+        if (usual := plain.setdefault(kind.casefold(), kind)) != kind:
+            raise ValueError(f"The type {kind!r} differs from {usual!r} in letter case. {advice}")
+    facts = graph.mirrored(graph.facts)
+    is_odd = ~TypeConstraint(graph.counts, facts).fits(new) & torch.isin(
+        new.rel, facts.rel.unique()
+    )
+    if not is_odd.any():
+        return
+
+    def join(triples: Triples) -> str:
+        head, tail = (types[graph.node_type[end[0]]] for end in (triples.head, triples.tail))
+        return f"{head} to {tail}"
+
+    odd = new[is_odd]
+    others = f" {len(odd) - 1:,} more new facts do not fit." if len(odd) > 1 else ""
+    raise ValueError(
+        f"The new fact {graph.shown(odd)} joins {join(odd)}, but its relation joins "
+        f"{join(facts[facts.rel == odd.rel[0]])}.{others} Check its direction and types. {advice}"
+    )
 
 
 def _named_ends(

@@ -1,17 +1,15 @@
 """Answers a user's table of queries or candidates, and keeps the table's own columns."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
+from pyg_relkg.answers.predictor import Answer, Predictor
+from pyg_relkg.answers.queries import answer_queries
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.grid import first_true
 from pyg_relkg.data.io.queries import QueryTable, read_queries
 from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.runs.answering import Answerer
-from pyg_relkg.triples import TripleIndex
 
 MAX_NAMED = 1000
 
@@ -27,18 +25,21 @@ def read_table(
 
 
 def answer_table(
-    answerer: Answerer, table: QueryTable, k: int, known: TripleIndex | None, skip_unknown: bool
-) -> pd.DataFrame:
+    predictor: Predictor, table: QueryTable, k: int, exclude_known: bool, skip_unknown: bool
+) -> Answer:
     """Returns the answers. ``query`` counts the table's rows from 0, skipped ones too."""
     frame, grid, others = table
-    kept = np.flatnonzero(~_has_unknown(answerer.vocabulary, table, skip_unknown))
+    is_skipped, skipping = _has_unknown(predictor.vocabulary, table, skip_unknown)
+    kept = np.flatnonzero(~is_skipped)
     rows = frame.iloc[kept].itertuples(index=False, name=None)
-    answers = answerer.answer(rows, k, known, lambda i, e: grid.error(frame.index[kept[i]], e))
+    answers, notes = answer_queries(
+        predictor, rows, k, exclude_known, lambda i, e: grid.error(frame.index[kept[i]], e)
+    )
     answers["query"] = kept[answers["query"]]
     own = others.iloc[answers["query"]].reset_index(drop=True)
     taken = set(answers.columns)
     own.columns = pd.Index([_free_name(str(name), taken) for name in own.columns], dtype=object)
-    return pd.concat([answers, own], axis=1) if own.shape[1] else answers
+    return Answer(pd.concat([answers, own], axis=1) if own.shape[1] else answers, skipping + notes)
 
 
 def _free_name(name: str, taken: set[str]) -> str:
@@ -48,8 +49,10 @@ def _free_name(name: str, taken: set[str]) -> str:
     return name
 
 
-def _has_unknown(vocabulary: Vocabulary, table: QueryTable, skip: bool) -> np.ndarray:
-    """Marks the rows with a name that the run lacks. Unless they are to be skipped, raises."""
+def _has_unknown(
+    vocabulary: Vocabulary, table: QueryTable, skip: bool
+) -> tuple[np.ndarray, list[str]]:
+    """Marks the rows with a name that the run lacks, and adds a note. Raises unless ``skip``."""
     frame, grid, _ = table
     marks, missing = np.zeros(len(frame), bool), []
     for role in "head", "relation", "tail":
@@ -65,7 +68,7 @@ def _has_unknown(vocabulary: Vocabulary, table: QueryTable, skip: bool) -> np.nd
         own = [(name, kind) for _, its_role, name, kind in missing if its_role == role]
         marks |= pd.MultiIndex.from_frame(column).isin(own) if own else False
     if not missing:
-        return marks
+        return marks, []
 
     missing.sort()
     names = list(dict.fromkeys(name for _, _, name, _ in missing))
@@ -73,8 +76,7 @@ def _has_unknown(vocabulary: Vocabulary, table: QueryTable, skip: bool) -> np.nd
     listed = ", ".join(repr(name[:200]) for name in names[:MAX_NAMED]) + more
     if skip:
         message = f"Skipped {int(marks.sum()):,} of {len(marks):,} rows for unknown names: {listed}"
-        warnings.warn(message, stacklevel=4)
-        return marks
+        return marks, [message]
     line, role, name, kind = missing[0]
     try:
         vocabulary.relation(name) if role == "relation" else vocabulary.entity(name, kind)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 
+from pyg_relkg.answers.predictor import Answer, Predictor, check_count, is_given
+from pyg_relkg.answers.queries import parse
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.nn import Binding
 from pyg_relkg.triples import Triples
 
 
@@ -38,13 +39,27 @@ class Chain(NamedTuple):
         return " ".join(words)
 
 
-def chains(scorer: Binding, graph: KnowledgeGraph, link: Triples, k: int) -> list[Chain] | None:
+def explain(predictor: Predictor, query: tuple, k: int) -> Answer:
+    """``query`` is (head, relation, tail, head type, tail type)."""
+    check_count(k)
+    if not all(map(is_given, query[:3])):
+        raise ValueError("Expected a head, a relation and a tail to explain")
+    link, model = Triples(*torch.tensor(parse(predictor, *query)[0]).unsqueeze(1)), predictor.model
+    found = chains(predictor, link, k)
+    note = _caveat(found, model.binding.uses_paths or bool(model.status(link).by_paths))
+    return Answer(_table(predictor.graph, found or []), [note] if note else [])
+
+
+def chains(predictor: Predictor, link: Triples, k: int) -> list[Chain] | None:
     """Returns up to ``k`` paths for one triple, or ``None`` if the model follows no paths."""
-    if (reasons := scorer.reasons(link, k)) is None:
+    model, graph = predictor.model, predictor.graph
+    if (paths := model.paths) is None:
         return None
+    if len(twins := model.twins_of(link)) > 0:
+        paths = paths.without(twins.to(model.device))
     return [
         Chain(int(link.head), [_step(graph, *edge) for edge in path.stack().T.tolist()], weight)
-        for path, weight in reasons
+        for path, weight in paths.reasons(link.to(model.device), k) or []
     ]
 
 
@@ -57,11 +72,11 @@ def _step(graph: KnowledgeGraph, source: int, rel: int, target: int) -> Step:
     return Step(source, rel, target, True) if is_forward else Step(target, rel, source, False)
 
 
-def caveat(model: str, found: list[Chain] | None, is_unused: bool) -> str:
-    """What to say if the score rests on no path. ``is_unused``: the path model has no weight."""
+def _caveat(found: list[Chain] | None, uses_paths: bool) -> str:
+    """What to say if the score rests on no path."""
     if found is None:
         return (
-            f"This run's score uses no paths: {model} answers from the entities' vectors. For "
+            "This run's score uses no paths: its model answers from the entities' vectors. For "
             "reasons, train --model paths or a mixture such as paths+complex"
         )
     if not found:
@@ -69,7 +84,7 @@ def caveat(model: str, found: list[Chain] | None, is_unused: bool) -> str:
             "No single path counts for much here. The score rests on what kind of entities these "
             "are, on their vectors, or on many weak paths"
         )
-    if is_unused:
+    if not uses_paths:
         return (
             "This run's score uses no paths, since its embedding did best alone. These are the "
             "reasons that its path model gives"
@@ -77,7 +92,7 @@ def caveat(model: str, found: list[Chain] | None, is_unused: bool) -> str:
     return ""
 
 
-def chain_table(graph: KnowledgeGraph, found: list[Chain]) -> pd.DataFrame:
+def _table(graph: KnowledgeGraph, found: list[Chain]) -> pd.DataFrame:
     names, relations = graph.names, graph.relations
     facts = [[[names[s.head], relations[s.rel], names[s.tail]] for s in c.steps] for c in found]
     return pd.DataFrame(

@@ -1,27 +1,27 @@
 """The entities that are most like a given one."""
 
-import warnings
-
 import numpy as np
+import pandas as pd
 import scipy
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg.answers.predictor import Answer, Predictor, check_count
 from pyg_relkg.data import KnowledgeGraph
-from pyg_relkg.nn import Binding
 
 VECTORS_AT_ONCE = 1 << 14
 
 
 @torch.no_grad()
-def nearest(
-    scorer: Binding, graph: KnowledgeGraph, entity: int, k: int, device: torch.device
-) -> tuple[Tensor, Tensor]:
+def similar(predictor: Predictor, name: str, kind: str | None, k: int) -> Answer:
     """Returns up to ``k`` other entities of the same type, and their cosine similarities.
 
     An entity without a vector is compared by the facts that it shares with the others.
     """
+    check_count(k)
+    graph, scorer, device = predictor.graph, predictor.model.binding, predictor.model.device
+    entity = predictor.vocabulary.entity(name, kind)
     others = (graph.node_type == graph.node_type[entity]).index_fill_(
         0, torch.tensor(entity), False
     )
@@ -34,10 +34,10 @@ def nearest(
         vectors = (scorer.entity_vectors(ids) for ids in others.to(device).split(VECTORS_AT_ONCE))
         cosine = torch.cat([_cosines(own[0], x).cpu() for x in vectors if x is not None])
         is_alike, why = ~cosine.isnan(), "No other entity of its type has a vector"
-    if not is_alike.any():
-        warnings.warn(f"Nothing is like {graph.names[entity]!r}. {why}", stacklevel=3)
     cosine, order = cosine[is_alike].float().sort(descending=True, stable=True)
-    return others[is_alike][order[:k]], cosine[:k]
+    frame = pd.DataFrame(predictor.vocabulary.describe("entity", others[is_alike][order[:k]]))
+    frame.insert(1, "similarity", cosine[:k].numpy())
+    return Answer(frame, [] if len(frame) else [f"Nothing is like {graph.names[entity]!r}. {why}"])
 
 
 def _cosines(own: Tensor, others: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""The predictor, and a file for each question that it answers."""

@@ -55,7 +55,7 @@ def order(run):
 
 
 def agreement(run):
-    """The largest gap between a first answer's probability and that of the same link asked again."""
+    """The largest gap between a first answer's probability and the same link's, asked again."""
     graph, gaps = run.graph, []
     for _, rel, tail in graph.val.stack().T[torch.randperm(len(graph.val))[:COMPARED]].tolist():
         first = run.predict(None, graph.relations[rel], graph.names[tail], k=1)

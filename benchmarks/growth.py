@@ -1,4 +1,4 @@
-"""`with_facts` and `update`, with facts that come and go, beside training anew, on CoDEx-S with the default model."""
+"""Facts that come and go, beside training anew, on CoDEx-S with the default model."""
 
 import argparse
 import tempfile

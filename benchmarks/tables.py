@@ -132,7 +132,8 @@ def answers():
         name = DATA.get(data, data) + mark(r)
         order = ", ".join(map(share, r["order"])), f"{r['agreement']:.0e}"
         rows.append([name, *gaps, *order, *paths, *times, f"{r['relation_seconds']:.1f}"])
-    header = "Data;Calibration, queries of facts;Calibration, drawn apart;MRR by score, by probability;Largest gap;With a path"
+    header = "Data;Calibration, queries of facts;Calibration, drawn apart"
+    header += ";MRR by score, by probability;Largest gap;With a path"
     codex = found["codex-s"]
     return (
         table(

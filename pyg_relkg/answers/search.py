@@ -48,8 +48,8 @@ def crowding_notes(predictor: Predictor, num_known: Tensor, width: int) -> list[
     if predictor.model.paths is None or int(num_known.max()) <= width:
         return []
     return [
-        f"Of up to {int(num_known.max()):,} known facts, only {width:,} were judged, and they leave "
-        "no room for new links. For all of them, raise -k or score them as a table"
+        f"Of up to {int(num_known.max()):,} known facts, only {width:,} were judged, and they "
+        "leave no room for new links. For all of them, raise -k or score them as a table"
     ]
 
 

@@ -141,6 +141,7 @@ def _settle_mix(
     model: Mixture, settings: Settings, held_out: HeldOut | None, has_paths: bool
 ) -> None:
     share, reach = settings.get("update_share"), settings.get("update_reach", 1)
+    may_gain = reach == 1 and ((share or 1) >= REMIX_FROM or model.share in (0, 1))
     if not has_paths and share is None:
         model.set_weight(1.0)
     elif "mix_weight" in settings:
@@ -148,7 +149,7 @@ def _settle_mix(
     elif held_out is None or len(held_out.rows("val")) == 0:
         if share is None:
             model.set_weight(EVEN)
-    elif share is None or settings.get("update_anew") or (reach == 1 and (share >= REMIX_FROM or model.share in (0, 1))):
+    elif may_gain or settings.get("update_anew"):
         choose_mix(model, held_out)
 
 

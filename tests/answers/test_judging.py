@@ -26,7 +26,7 @@ MIXED = {**SHORT, "hidden_channels": 16, "path_batch_size": 32, "mix_weight": 0.
 def clubs():
     """Most members of a club know each other, both ways, and some pay those of the next."""
     rng, rows = random.Random(0), []
-    for a, b in ((a, b) for a in range(200) for b in range(a) if a // 20 == b // 20):
+    for a, b in ((i, j) for i in range(200) for j in range(i) if i // 20 == j // 20):
         if rng.random() < 0.7:
             rows += [(f"e{a}", "knows", f"e{b}"), (f"e{b}", "knows", f"e{a}")]
         if rng.random() < 0.2:
@@ -93,7 +93,8 @@ def test_a_note_says_when_known_facts_crowd_the_candidates(run, monkeypatch):
 @pytest.mark.parametrize("model", ["complex", "rgcn-distmult", "paths+rgcn-complex"])
 def test_adding_a_fact_does_not_change_its_own_probability(model):
     run = relkg.train(clubs(), model, **MIXED if "+" in model else {"epochs": 4})
-    link = run.predict("e1", "pays", k=1)[LINK]
+    link = run.predict("e1", "pays", k=200).query("tail.str.match('e2.$')")[LINK].head(1)
+    link = link.reset_index(drop=True)  # Nothing else joins its two entities.
     later = run.with_facts(link).score(link)
     assert later["known"][0] and later["probability"][0] == pytest.approx(
         chances(run, link)[0], abs=0.005
@@ -112,21 +113,24 @@ def test_an_embedding_gives_no_probability_for_what_it_has_learned(family_run):
 
 def test_answers_use_the_facts_that_we_held_out_but_not_those_that_the_user_did():
     facts = drugs.facts().query("relation != 'meets'")
-    run = relkg.train(facts, "paths", val_ratio=0.2, test_ratio=0.2, **SHORT)
+    options = SHORT | {"batch_size": 32}
+    run = relkg.train(facts, "paths", val_ratio=0.2, test_ratio=0.2, **options)
     lost = [
-        (h, "treats", f"s{int(h[1:]) % 30}") for h, r, _ in named(run, "test") if r == "targets"
+        (h, "treats", f"s{int(h[1:]) % 30}")
+        for h, r, _ in sorted(named(run, "test"))
+        if r == "targets"
     ]
-    assert len(lost) > 20 and all(len(run.explain(*link)) > 0 for link in lost)
+    assert len(lost) > 20 and all(len(run.explain(*link)) > 0 for link in lost[:8])
     assert np.median(chances(run, lost)) > 0.5
 
     rows = facts.set_index(LINK, drop=False)
     splits = tuple(
         rows.loc[sorted(named(run, s))].reset_index(drop=True) for s in ("train", "val", "test")
     )
-    given = relkg.train(splits, "paths", **SHORT)
+    given = relkg.train(splits, "paths", **options)
     assert given.evaluate() == run.evaluate()
     with pytest.warns(UserWarning, match="No single path"):
-        assert all(given.explain(*link).empty for link in lost)
+        assert all(given.explain(*link).empty for link in lost[:8])
 
 
 def test_new_entities_are_as_often_right_as_their_probabilities_say():

@@ -74,7 +74,8 @@ def test_a_gate_that_does_not_gain_is_dropped(case, monkeypatch):
 def test_the_gate_does_not_flatter_the_validation_split(monkeypatch):
     """With many relations and scores that are noise, a gate can only learn its queries by heart."""
     monkeypatch.setattr(mixing, "best_of", lambda _: 0.5)
-    monkeypatch.setattr(mixing.Contests, "merit", lambda _, score, n=count(): -next(n))
+    falling = count(0, -1)
+    monkeypatch.setattr(mixing.Contests, "merit", lambda *_: next(falling))  # So the gate stays.
     monkeypatch.setattr(mixing, "RIDGE", 0.1)
     facts = Triples(*(torch.randint(size, (6000,)) for size in (40, 300, 40))).unique(40)
     facts = facts[torch.randperm(len(facts))]

@@ -104,7 +104,7 @@ def test_facts_to_remove_go_by_label_and_direction_and_strangers_are_named(drug_
 def test_an_update_makes_the_embedding_forget():
     wrong = [(f"e{i}", "pays", f"e{(i + 90) % 200}") for i in range(0, 200, 10)]
     splits = [*clubs()[200:], *wrong], clubs()[:100], clubs()[100:200]
-    old = relkg.train(splits, "complex", hidden_channels=128, penalty_weight=0.005, patience=0)
+    old = relkg.train(splits, "complex", hidden_channels=64, penalty_weight=0.005, epochs=15)
 
     def median_place(run):
         answers = run.predict_many([(*fact[:2], "") for fact in wrong], 200, exclude_known=False)

@@ -78,6 +78,7 @@ class PathGraph:
         self._hidden_at = rows.new_empty(0)  # The entity of each hidden edge, sorted.
         self.changed = self._hidden_at
         """The entities that have a hidden edge."""
+        self.lacks_hidden = False
 
     @staticmethod
     @torch.inference_mode(False)
@@ -129,7 +130,13 @@ class PathGraph:
         return start, torch.searchsorted(self._keys, first + self._span) - start
 
     def is_answer(self, anchor: Tensor, rel: Tensor, node: Tensor) -> Tensor:
-        """Whether an edge, hidden or not, links each query to its ``[queries, C]`` entities."""
+        """Whether an edge links each query to its ``[queries, C]`` entities.
+
+        One that is :meth:`hiding` counts, and one that the graph is :meth:`without` does not.
+        """
+        if self.lacks_hidden:
+            anchor, rel = (ids.repeat_interleave(node.size(1)) for ids in (anchor, rel))
+            return self.has(Triples(anchor, rel, node.flatten())).view(node.shape)
         wanted = self._key(anchor.unsqueeze(1), rel.unsqueeze(1), node)
         return contains(self._keys, *self.answer_ids(anchor, rel), wanted)
 
@@ -197,6 +204,7 @@ class PathGraph:
         own.adjacency = graph._replace(**{name: getattr(graph, name).clone() for name in changing})
         ids = self.edge_ids(edges[self.has(edges)]).unique()
         own.hide(ids)
+        own.lacks_hidden = True
         return own
 
     @contextmanager

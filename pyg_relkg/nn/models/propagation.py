@@ -88,7 +88,7 @@ class Propagation:
         return Scores(running + readout.where(state >= 0, 0), running)
 
     def negatives(self, sample: Sample) -> tuple[Tensor, Scores]:
-        """The terms of a softmax over all entities but the graph's answers, hidden or not.
+        """The terms of a softmax over all entities but the graph's answers.
 
         The entities with a state hold most of its mass, and ``sample`` stands in for the rest.
         So few of the reached entities get a gradient, which makes the backward pass quick.

@@ -32,9 +32,8 @@ def relation_links(
     """Returns the ``k`` most probable links of a relation, from a query for each possible head."""
     check_count(k)
     graph, rel = predictor.vocabulary.graph, predictor.vocabulary.relation(relation)
-    heads = torch.arange(graph.num_nodes)[
-        predictor.of_type(head_type) if head_type else slice(None)
-    ]
+    is_head = graph.is_described & (predictor.of_type(head_type) if head_type else True)
+    heads = is_head.nonzero().view(-1)
     if (types := graph.type_constraint("cpu")) is not None:
         heads = heads[types.allowed_types(heads, torch.full_like(heads, rel)).any(1)]
     if len(heads) * graph.num_nodes > MAX_PAIRS:

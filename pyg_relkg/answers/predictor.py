@@ -93,7 +93,9 @@ class Predictor:
         """What may answer: only entities of type ``kind``, if it is given."""
         graph, device = self.vocabulary.graph, self.model.device
         limits = Limits.of(graph, device, graph.known_on(device) if exclude_known else None)
-        return limits._replace(entities=self.of_type(kind).to(device)) if kind else limits
+        if not kind:
+            return limits
+        return limits._replace(entities=(graph.is_described & self.of_type(kind)).to(device))
 
     def of_type(self, kind: str) -> Tensor:
         """Marks the entities of a node type."""

@@ -76,8 +76,8 @@ def _caveat(found: list[Chain] | None, uses_paths: bool) -> str:
     """What to say if the score rests on no path."""
     if found is None:
         return (
-            "This run's score uses no paths: its model answers from the entities' vectors. For "
-            "reasons, train --model paths or a mixture such as paths+complex"
+            "This run's score uses no paths: it answers from the entities' vectors alone. Reasons "
+            "need a trained path model, as in --model paths or paths+complex"
         )
     if not found:
         return (

@@ -28,7 +28,7 @@ from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
 from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.runs.classifier_run import ClassifierRun
-from pyg_relkg.runs.growing import applied, read_change, update_settings, without_ratios
+from pyg_relkg.runs.growing import applied, read_change, update_settings
 from pyg_relkg.runs.job import Job
 from pyg_relkg.runs.layout import Layout
 from pyg_relkg.runs.link_run import LinkRun
@@ -161,7 +161,8 @@ def update(
     reading, settings = _reading_and_settings(options)
     given = given_settings("link", None, settings)
     is_behind = len(old.lag.added) + len(old.lag.removed) > 0
-    if data is None and (replace or not (remove is not None or given or is_behind)):
+    has_tables = annotations.names is not None or annotations.features is not None
+    if data is None and (replace or not (remove is not None or given or is_behind or has_tables)):
         raise ValueError("Expected DATA with new facts, or --remove with facts to remove")
 
     change = read_change(old.graph, old.layout, data, remove, reading)
@@ -173,7 +174,6 @@ def update(
         changed = changed._replace(graph=with_splits(changed.graph, {"all_facts": True}))
     graph, lag = changed.graph, old.lag.after(old.graph, changed)
     given = update_settings(old.settings, update_defaults(old.graph, graph, lag), given)
-    given = without_ratios(given) if changed.holds_out else given
     job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
     recipe = link_recipe(graph, job.values, old.recipe.factory)
     chosen = job.settings(recipe, {name: given[name] for name in RATIOS if name in given})
@@ -184,7 +184,7 @@ def update(
     keeps_mix = chosen.get("mix_weight") == old.settings.get("mix_weight")
     moves_little = chosen.get("update_reach", 1) < SMALL_REACH
     # A new relation takes a share of what the path model gave the others.
-    moves_little &= graph.num_relations == old.graph.num_relations
+    moves_little &= graph.num_relations == old.graph.num_relations and not changed.is_split_alike
     cannot_refit = len(graph.val) == 0
     calibration = old.calibration if keeps_mix and (cannot_refit or moves_little) else None
     new.start_from(Start(old.model, old.graph, graph, changed.node, lag), calibration)

@@ -84,13 +84,15 @@ class Recipe(ABC):
 
         With ``paces``, the model comes trained, and goes on for an update.
         """
-        if settings.get("update_anew") and self.embedding_of(model) is model:
-            paces = None
-        if paces is not None:
+        if is_anew := settings.get("update_anew") and self.embedding_of(model) is model:
+            settings = Settings(
+                {**settings, "epochs": settings.get("update_epochs", settings.epochs)}
+            )
+        elif paces is not None:
             has_new_rows = any(weight in paces for weight in model.parameters())
             settings = Settings({**settings, **self.for_update(settings, has_new_rows)})
         stage = self.stage(model, settings, world)
-        if paces:
+        if paces and not is_anew:
             set_paces(stage.optimizer, paces)
         most = settings.get("val_triples")
         validate = None if held_out is None else held_out.validator(model, most)

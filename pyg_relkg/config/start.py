@@ -18,14 +18,18 @@ MIN_SHARE, MIN_RATE, NEW_RELATION_RATE = 0.05, 0.15, 0.5
 """An update's optimiser starts afresh, and its first steps at the full rate would undo much."""
 MIN_REACH, FULL_REACH_SHARE = 1e-4, 0.25
 """All weights learn at the update's rate once a quarter of the old entities have other facts."""
+ANEW_SHARE = 0.75
+"""If this share of the entities must forget, the whole embedding trains as it first did."""
 
 
 def update_defaults(old: KnowledgeGraph, graph: KnowledgeGraph, lag: Lag) -> dict[str, Any]:
     """Returns a length and rates of training that suit how far ``graph`` is from ``old``."""
-    growth = (len(lag.added) + len(lag.removed)) / len(graph.train)
     tainted = lag.tainted(graph)
-    touched = (lag.touched(graph) | tainted).index_fill_(0, lag.untrained, False)
-    reach = int(touched.sum()) / max(1, graph.num_nodes - len(lag.untrained)) / FULL_REACH_SHARE
+    is_anew, is_fresh = float(tainted.float().mean()) >= ANEW_SHARE, lag.fresh(graph)
+    to_learn = len(lag.added) + len(lag.removed)
+    to_learn += 0 if is_anew else int(tainted[graph.train.head].sum())
+    growth, touched = to_learn / len(graph.train), lag.touched(graph) & ~is_fresh
+    reach = 1 if is_anew else int(touched.sum()) / max(1, int((~is_fresh).sum())) / FULL_REACH_SHARE
     if len(old.entities) == 1 < len(graph.entities):
         growth = reach = 1  # The weights of node types were never used.
     least_rate = NEW_RELATION_RATE if graph.num_relations > old.num_relations else MIN_RATE
@@ -33,7 +37,7 @@ def update_defaults(old: KnowledgeGraph, graph: KnowledgeGraph, lag: Lag) -> dic
     rounded = {name: round(min(1.0, value), 3) for name, value in chosen.items()}
     return rounded | {
         "update_reach": round(min(1.0, max(MIN_REACH, reach)), 4),
-        "update_anew": float(tainted.float().mean()) >= FULL_REACH_SHARE,
+        "update_anew": is_anew,
     }
 
 
@@ -64,8 +68,7 @@ class Start:
 
         The part ``anew`` of ``model`` keeps its own weights.
         """
-        tainted = self.lag.tainted(self.graph)
-        fresh = torch.cat([self.lag.untrained, tainted.nonzero().view(-1)])
+        fresh = self.lag.fresh(self.graph).nonzero().view(-1)
         tables = find_tables(self.model, model, self._maps(fresh))
         carry_over(
             self.model,

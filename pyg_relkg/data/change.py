@@ -26,6 +26,8 @@ class Changed(NamedTuple):
     """The new id of each old entity, or -1 if it is gone."""
     holds_out: bool
     """Whether the new data brought held-out facts of its own."""
+    is_split_alike: bool
+    """Whether about as large a share of them is for validation as of the old facts."""
     summary: str
     """What has changed, in words."""
     notes: list[str]
@@ -39,7 +41,7 @@ class Change:
     added: KnowledgeGraph | None = None
     removed: KnowledgeGraph | None = None
     replaces: bool = False
-    """Whether ``added`` is the whole graph, so that all that it lacks goes."""
+    """Whether ``added`` is the whole graph, so that the facts and entities that it lacks go."""
     new_types: bool = False
     """Whether a relation may join types that it has not joined so far."""
 
@@ -63,7 +65,7 @@ class Change:
         splits = _with_twins_together(graph, kept, new)
         if any(map(len, new[1:])) or list(map(len, splits[1:])) != [len(old.val), len(old.test)]:
             graph = replace(graph, benchmark="", negatives={})  # They list the old triples.
-        false = _false_triples({} if self.replaces else graph.false, both, Triples.cat(splits))
+        false = _false_triples(both, Triples.cat(splits))
         train, val, test = splits
         graph = replace(graph, train=train, val=val, test=test, supervision=None, false=false)
         graph = graph.tidied()
@@ -71,11 +73,12 @@ class Change:
         held_out = sum(map(len, splits[1:])) - sum(map(len, kept[1:]))
         removed = len(old.facts) - sum(map(len, kept))
         summary = _summary(old, graph, sum(map(len, new)), held_out, removed)
-        node = both.node
+        node, expected = both.node, len(new[0]) * len(old.val) / len(old.train)
+        is_alike = len(new[1]) > expected / 2
         if self.replaces:
             graph, place = with_only(graph, both.mentioned)
             node = place[node]
-        return Changed(graph, node, any(map(len, new[1:])), summary, notes)
+        return Changed(graph, node, any(map(len, new[1:])), is_alike, summary, notes)
 
     def _leaving(self, both: Joined) -> tuple[Triples, list[str]]:
         """The triples that are to be no facts, with their mirror images; and any notes."""
@@ -112,10 +115,12 @@ def _with_twins_together(
     return [facts[part == i] for i in range(len(SPLITS))]
 
 
-def _false_triples(old: dict[str, Triples], both: Joined, facts: Triples) -> dict[str, Triples]:
+def _false_triples(both: Joined, facts: Triples) -> dict[str, Triples]:
     """An old one keeps its split, unless it is a fact now."""
     size, facts = both.graph.num_nodes, both.graph.mirrored(facts)
-    false = {split: triples[~triples.isin(facts, size)] for split, triples in old.items()}
+    false = {
+        split: triples[~triples.isin(facts, size)] for split, triples in both.graph.false.items()
+    }
     for split, triples in both.false.items():
         triples = triples[~triples.isin(Triples.cat(false.values()), size)]
         false[split] = Triples.cat([false.get(split, triples[:0]), triples])

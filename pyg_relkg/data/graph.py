@@ -1,7 +1,7 @@
 """A knowledge graph as ids, with its names and splits."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import accumulate, chain
@@ -100,6 +100,12 @@ class KnowledgeGraph:
         return Triples.cat([self.train, self.val, self.test])
 
     @cached_property
+    def is_described(self) -> Tensor:
+        """Marks the entities that have a fact or features. Nothing is known of the others."""
+        has_features = torch.tensor([kind in self.features for kind in self.entities])
+        return has_features[self.node_type].index_fill_(0, self.facts.edge_index.flatten(), True)
+
+    @cached_property
     def has_loops(self) -> Tensor:
         return self.loops_of(self.facts)
 
@@ -130,12 +136,10 @@ class KnowledgeGraph:
         head, rel, tail = triples.stack()[:, 0].tolist()
         return f"({self.names[head]:.80}, {self.relations[rel]:.80}, {self.names[tail]:.80})"
 
-    def with_visible(self, splits: Sequence[str]) -> "KnowledgeGraph":
-        """Returns the graph with the facts of these held-out splits among its training facts."""
-        if not splits:
-            return self
-        train = Triples.cat([self.train, *map(self.split, splits)])
-        val, test = (train[:0] if name in splits else self.split(name) for name in SPLITS[1:])
+    def with_visible(self, facts: Triples) -> "KnowledgeGraph":
+        """Returns the graph with these held-out facts among its training facts."""
+        val, test = (part[~part.isin(facts, self.num_nodes)] for part in (self.val, self.test))
+        train = Triples.cat([self.train, facts])
         return replace(self, train=train, val=val, test=test, supervision=None)
 
     def forward(self, links: Triples) -> Triples:

@@ -25,17 +25,23 @@ class Lag:
     """The training facts that the weights have not learned."""
     removed: Triples = field(default_factory=_no_triples)
     """What the weights have learned, though it is no training fact now."""
+    withheld: Triples = field(default_factory=_no_triples)
+    """The held-out facts that the user gave later, and that no answer may rest on."""
     untrained: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     """The entities that came after training."""
 
     def after(self, old: KnowledgeGraph, changed: Changed) -> "Lag":
         """Returns the lag of the same weights, once the graph ``old`` has changed."""
         graph, node, size = changed.graph, changed.node, changed.graph.num_nodes
-        was_learned = ~old.train.isin(self.added, old.num_nodes)
+        known, was_learned = old.facts.renumbered(node), ~old.train.isin(self.added, old.num_nodes)
         learned = Triples.cat([old.train[was_learned], self.removed]).renumbered(node)
         is_late = graph.train.isin(self.late.renumbered(node), size)
-        if not changed.holds_out:
-            is_late |= ~graph.train.isin(old.facts.renumbered(node), size)
+        if not changed.is_split_alike:
+            is_late |= ~graph.train.isin(known, size)
+        held_out = Triples.cat([graph.val, graph.test])
+        is_withheld = held_out.isin(self.withheld.renumbered(node), size)
+        if changed.holds_out or len(self.withheld) > 0:  # Or else they are twins of drawn ones.
+            is_withheld |= ~held_out.isin(known, size)
         trained = node.index_fill(0, self.untrained, -1)
         is_untrained = torch.ones(size, dtype=torch.bool).index_fill_(
             0, trained[trained >= 0], False
@@ -44,12 +50,13 @@ class Lag:
             late=graph.train[is_late],
             added=graph.train[~graph.train.isin(learned, size)],
             removed=learned[~learned.isin(graph.train, size)],
+            withheld=held_out[is_withheld],
             untrained=is_untrained.nonzero().view(-1),
         )
 
     def caught_up(self) -> "Lag":
         """Returns the lag once the weights are trained on the graph."""
-        return Lag(late=self.late)
+        return Lag(late=self.late, withheld=self.withheld)
 
     def with_added(self, facts: Triples) -> "Lag":
         return replace(self, added=Triples.cat([self.added, facts]))
@@ -74,15 +81,19 @@ class Lag:
         component = components(graph.train.edge_index.numpy(), graph.num_nodes)
         return torch.isin(component, component[self.removed.edge_index])
 
+    def fresh(self, graph: KnowledgeGraph) -> Tensor:
+        """Marks the entities whose vectors an update starts afresh."""
+        return self.tainted(graph).index_fill_(0, self.untrained, True)
+
     def late_entities(self, graph: KnowledgeGraph) -> Tensor:
         """Marks the entities that have late facts and no others."""
         degree = degrees(self.late, graph)
         return (degree > 0) & (degree == degrees(graph.train, graph))
 
-    def newcomers(self, graph: KnowledgeGraph) -> Tensor:
+    def newcomers(self, graph: KnowledgeGraph, share: float = 1.0) -> Tensor:
         """Marks the entities that may lack far more of their facts than the others do.
 
-        A late one is among them until it is trained with as many facts as is usual for its type.
+        A late one is among them until it is trained with this ``share`` of its type's usual facts.
         """
         is_new = torch.zeros(graph.num_nodes, dtype=torch.bool)
         if len(self.late) > 0:
@@ -91,7 +102,7 @@ class Lag:
                 *(x.split(graph.counts) for x in (is_new, degree)), strict=True
             ):
                 if not own.all():
-                    own &= its_degree < its_degree[~own].median()
+                    own &= its_degree < share * its_degree[~own].median()
         return is_new.index_fill_(0, self.untrained, True)
 
 

@@ -120,6 +120,8 @@ class Vocabulary:
         """Training never scores an entity at an end where its type has no facts."""
         if len(self._types) > 1 and (side, rel, self._kinds[entity]) not in self._ends:
             fitting = [t for i, t in enumerate(self._types) if (side, rel, i) in self._ends]
+            if not fitting:
+                raise ValueError(f"{self.graph.relations[rel]!r} has no facts to answer from")
             raise ValueError(
                 f"The {side} of {self.graph.relations[rel]!r} is of type {' or '.join(fitting)}, "
                 f"but {self.graph.names[entity]!r} is of type {self._types[self._kinds[entity]]}"

@@ -45,7 +45,7 @@ class Outcomes(NamedTuple):
 def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
     """``bound`` sees only training facts. Without validation facts, returns ``None``."""
     graph = bound.graph
-    if (num_val := len(held_out.rows("val"))) == 0:
+    if len(held_out.rows("val")) == 0:
         return None
     val, test = (_index(graph, facts) for facts in (graph.val, graph.test))
     # Nothing was held out of the facts that came later, so their queries say nothing.
@@ -60,7 +60,7 @@ def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
     if not (is_real := top.node >= 0).any():
         return None
 
-    share = num_val / (num_val + len(held_out.rows("test")))
+    share = _validation_share(held_out, bound.lag)
     outcomes = Outcomes(
         val.contains(links).view_as(is_real) & is_real, weight[:, None] * is_real, share
     )
@@ -83,6 +83,15 @@ def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
     if bound.paths is not None:
         newcomers = _fit_newcomers(bound.paths, bound, _alone(scales[-1]), drawn)
     return Calibration(scales, newcomers, _bins(probabilities[0], is_held_out, outcomes.weight))
+
+
+def _validation_share(held_out: HeldOut, lag: Lag) -> float:
+    """Of the facts that the first split held out. Those of later data may be divided otherwise."""
+    graph = held_out.graph
+    parts = [graph.split(split)[held_out.rows(split)] for split in ("val", "test")]
+    first = [int((~part.isin(lag.withheld, graph.num_nodes)).sum()) for part in parts]
+    val, test = first if first[0] else map(len, parts)
+    return val / (val + test)
 
 
 def _index(graph: KnowledgeGraph, facts: Triples) -> TripleIndex:

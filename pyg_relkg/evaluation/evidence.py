@@ -19,6 +19,8 @@ from pyg_relkg.nn import Binding
 from pyg_relkg.triples import TripleIndex, Triples, reverse_relation
 
 NUM_NEWNESS = 10
+FEW_FACTS = 0.25
+"""A newcomer with less than this share of the usual facts has a vector that says too little."""
 
 
 class End(NamedTuple):
@@ -55,7 +57,7 @@ class BoundModel:
         self.binding, self.graph, self.lag, self.device = binding, graph, lag, device
         self.paths = binding.inductive()
         self.traits = QueryTraits(graph, lag.late)
-        self.untrained, self.newcomers = lag.untrained_mask(graph.num_nodes), lag.newcomers(graph)
+        self.newcomers, self._lacks_vector = lag.newcomers(graph), lag.newcomers(graph, FEW_FACTS)
         self._removed = TripleIndex(
             graph.mirrored(lag.removed), graph.num_nodes, graph.num_relations
         )
@@ -72,10 +74,8 @@ class BoundModel:
             keys = self.graph.forward(links[is_fact]).keys(self.graph.num_nodes)
             group[is_fact] = self._twins.of(keys)
             is_learned[is_fact] = self._twins.is_learned[group[is_fact]]
-        by_paths = is_learned & (self.paths is not None)
-        if self.untrained is not None:
-            by_paths |= self.untrained[links.head] | self.untrained[links.tail]
-        return Status(group, is_learned, by_paths)
+        by_paths = is_learned | self._lacks_vector[links.head] | self._lacks_vector[links.tail]
+        return Status(group, is_learned, by_paths & (self.paths is not None))
 
     def twins_of(self, link: Triples) -> Triples:
         """The facts that give one link away: itself and its twins, if it is a fact."""

@@ -38,9 +38,10 @@ class Limits(NamedTuple):
     def of(
         graph: KnowledgeGraph, device: torch.device | str, known: TripleIndex | None
     ) -> "Limits":
-        """Returns what the graph's types, loops and false triples rule out, and ``known``."""
+        """Returns the limits that the graph sets, and that ``known`` adds."""
         types, has_loops = graph.type_constraint(device), graph.has_loops.to(device)
-        return Limits(graph.num_nodes, known, types, has_loops, graph.false_on(device))
+        false, entities = graph.false_on(device), graph.is_described.to(device)
+        return Limits(graph.num_nodes, known, types, has_loops, false, entities)
 
     @staticmethod
     def for_fitting(graph: KnowledgeGraph, device: torch.device | str) -> "Limits":

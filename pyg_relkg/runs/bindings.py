@@ -18,11 +18,11 @@ class Bindings:
         model: The model.
         held_out: Its graph.
         lag: How the weights lag that graph.
-        visible: The held-out splits that answers may rest on.
+        drawn: The held-out splits that the user did not give, so that answers may rest on them.
     """
 
-    def __init__(self, model: LinkModel, held_out: HeldOut, lag: Lag, visible: list[str]) -> None:
-        self.model, self.held_out, self.lag, self.visible = model, held_out, lag, visible
+    def __init__(self, model: LinkModel, held_out: HeldOut, lag: Lag, drawn: list[str]) -> None:
+        self.model, self.held_out, self.lag, self.drawn = model, held_out, lag, drawn
         self.graph, self.device = held_out.graph, torch.device(held_out.device)
 
     @cached_property
@@ -36,8 +36,8 @@ class Bindings:
 
     @cached_property
     def for_answers(self) -> BoundModel:
-        if not self.visible:
+        facts = Triples.cat(map(self.graph.split, self.drawn))
+        if len(facts := facts[~facts.isin(self.lag.withheld, self.graph.num_nodes)]) == 0:
             return self.for_measuring
-        graph = self.graph.with_visible(self.visible)
-        lag = self.lag.with_added(Triples.cat(map(self.graph.split, self.visible)))
+        graph, lag = self.graph.with_visible(facts), self.lag.with_added(facts)
         return BoundModel(self.held_out.bind(self.model, graph), graph, lag, self.device)

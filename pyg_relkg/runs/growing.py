@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pyg_relkg._utils.settings import Settings, settings_of
-from pyg_relkg.config.settings import RATIOS, UPDATE_SETTINGS, Updating
+from pyg_relkg.config.settings import UPDATE_SETTINGS, Updating
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.blank_nodes import with_matched_blank_nodes
@@ -56,11 +56,6 @@ def annotated(
             f"The run was trained without features for {listed(extra)}. To use them, train anew"
         )
     return graph
-
-
-def without_ratios(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A run has the ratio of a split only if it drew all of that split itself."""
-    return {name: value for name, value in settings.items() if name not in RATIOS}
 
 
 def update_settings(

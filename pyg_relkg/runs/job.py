@@ -139,10 +139,10 @@ class Job:
             run.rehearsed()
             trainer = run.trainer()
             self.world.broadcast(lambda: self._restore(trainer, CHECKPOINT))
-        if (share := run.settings.get("update_share")) is not None:
-            self.say(f"Going on from trained weights, for about {share:.0%} of a whole run")
         if run.settings.get("update_anew") and run.recipe.embedding_of(run.model) is not None:
             self.say("The embedding trains from nothing, since it cannot otherwise forget a fact")
+        elif (share := run.settings.get("update_share")) is not None:
+            self.say(f"Going on from trained weights, for about {share:.0%} of a whole run")
         self._fit(run, trainer, CHECKPOINT, callback)
         return True
 

@@ -47,17 +47,20 @@ class Layout:
         if name := _swapped_name(graph, old):
             source = data if isinstance(data, str | os.PathLike) else "the new facts"
             raise ValueError(
-                f"The relations of {source}, such as {name!r}, are entities of the run, and its "
-                "relations are among their ends. Say which column is which with --columns "
+                f"The relations of {source}, such as {name!r}, look like entities of the run. "
+                "Say which column is which with --columns "
                 "HEAD,RELATION,TAIL, such as --columns 1,3,2"
             )
         return graph
 
 
 def _swapped_name(graph: KnowledgeGraph, old: KnowledgeGraph) -> str | None:
-    """A relation of ``graph``, if its relations seem to have been read as its ends."""
+    """A relation of a table's ``graph``, if the table seems to have its relations elsewhere."""
     strangers = sorted(set(graph.relations) - set(old.relations))
-    if 2 * len(strangers) <= graph.num_relations:
+    if not graph.layout or 2 * len(strangers) <= graph.num_relations:
         return None
-    has_relation_as_end = set(old.relations).intersection(graph.names).difference(old.names)
-    return strangers[0] if has_relation_as_end else None
+    entities = set(old.names)
+    has_relation_as_end = set(old.relations).intersection(graph.names) - entities
+    # Ids of relations and of entities may both be numbers.
+    are_entities = all(name in entities and not name.isdecimal() for name in strangers)
+    return strangers[0] if has_relation_as_end or are_entities else None

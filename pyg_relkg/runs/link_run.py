@@ -23,6 +23,7 @@ from pyg_relkg.answers.screening import answer_table, read_table
 from pyg_relkg.answers.similarity import similar
 from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.resolver import link_recipe
+from pyg_relkg.config.settings import RATIOS
 from pyg_relkg.config.start import Start
 from pyg_relkg.data.alignment import aligned, check_known
 from pyg_relkg.data.annotation import Annotations
@@ -46,7 +47,7 @@ from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.runs import link_report
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.bindings import Bindings
-from pyg_relkg.runs.growing import annotated, applied, read_change, without_ratios
+from pyg_relkg.runs.growing import annotated, applied, read_change
 from pyg_relkg.runs.layout import Layout
 from pyg_relkg.runs.rehearsal import REHEARSAL_TIME, rehearsal_settings
 from pyg_relkg.runs.storage import CALIBRATION, REPORT, RunFolder, lag_files
@@ -145,7 +146,7 @@ class LinkRun(Run):
         more = read_change(self.graph, self.layout, facts, None, reading).added
         assert more is not None
         check_known("relation", more.relations, self.graph.relations)
-        change = Change(more.with_visible(SPLITS[1:]), new_types=new_types)
+        change = Change(more.with_visible(Triples.cat([more.val, more.test])), new_types=new_types)
         return self._after(change, annotations, verbose)
 
     def without_facts(self, facts: Any, verbose: bool = True, **options: Any) -> "LinkRun":
@@ -204,7 +205,9 @@ class LinkRun(Run):
         annotations, reading = Annotations.among(options)
         graph = annotated(self.graph, aligned(open_graph(data, **reading), self.graph), annotations)
         targets = settings.target_relation if graph.facts.has_relation(self.targets).any() else ()
-        settings = Settings(without_ratios(settings) | {"target_relation": targets})
+        # Only a run that drew its splits has their ratios.
+        kept = {name: value for name, value in settings.items() if name not in RATIOS}
+        settings = Settings(kept | {"target_relation": targets})
         if missing := self.graph.features.keys() - graph.features.keys():
             raise ValueError(
                 f"Expected features for the node types {sorted(missing)}, as in training"
@@ -341,7 +344,7 @@ class LinkRun(Run):
         """Returns up to ``k`` paths of known facts from head to tail, the strongest first.
 
         A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is the
-        path's share of the link's log-odds. If the score rests on no path, a warning says so.
+        path's share of the path model's log-odds. If the score rests on no path, a warning says so.
         """
         return _shown(explain(self.predictor(), (head, relation, tail, head_type, tail_type), k))
 

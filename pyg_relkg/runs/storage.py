@@ -37,7 +37,7 @@ FILES = (
     *(MANIFEST, NAMES, GRAPH, LAG, MODEL, METRICS, CALIBRATION),
     *(LOG, *CHECKPOINTS, REPORT, PREDICTIONS),
 )
-LAG_TRIPLES = ("late", "added", "removed")
+LAG_TRIPLES = ("late", "added", "removed", "withheld")
 STAGING, SCRATCH = ".relkg-next", ".partial.tensors"
 
 
@@ -187,8 +187,8 @@ class RunFolder:
     def lag(self, graph: KnowledgeGraph) -> Lag:
         if LAG in self.manifest()["sha256"]:
             saved = safetensors.torch.load(self.read(LAG))
-            late, added, removed = (Triples(*saved[name]) for name in LAG_TRIPLES)
-            return Lag(late, added, removed, saved["untrained"])
+            late, added, removed, withheld = (Triples(*saved[name]) for name in LAG_TRIPLES)
+            return Lag(late, added, removed, withheld, saved["untrained"])
         with safetensors.safe_open(self._file(GRAPH), "pt") as file:
             if "untrained" not in file.keys():  # noqa: SIM118, as it is no dict.
                 return Lag()

@@ -26,7 +26,7 @@ def test_five_predictions_bind_once(family_run, calls):
         run.predict(head=name, relation="child_of")
     run.evaluate()
     run.embeddings()
-    assert (len(encodings), len(indexes)) == (1, 3)  # Of all, training and removed facts.
+    assert (len(encodings), len(indexes)) == (1, 4)  # Of all, held-out, removed and withheld facts.
 
 
 def test_finishing_encodes_once(calls, tmp_path):

@@ -21,7 +21,7 @@ from tests.answers.test_judging import LINK, MIXED, clubs
 from tests.runs import drugs
 from tests.runs.drugs import named
 from tests.runs.test_folder import FIXTURES, assert_same_run
-from tests.runs.test_growth import TINY, mutual_facts
+from tests.runs.test_growth import NEW_DRUG, TINY, mutual_facts
 
 FACTS = mutual_facts(0, 300)
 
@@ -126,6 +126,41 @@ def test_an_update_leaves_unrelated_links_alone(relation):
     assert {int(name[2:]) // 20 for name in new.predict("xe1", relation, k=3)["tail"]} == {0}
 
 
+def test_a_few_held_out_rows_change_nothing_else(drug_run):
+    rows = [(f"x{i}", "targets", f"y{i % 9}", "drug", "gene") for i in range(200)]
+    more = pd.DataFrame(rows, columns=drugs.COLUMNS).assign(split=["test"] * 3 + ["train"] * 197)
+    new, links = relkg.update(drug_run, more), drug_run.predict(relation="treats")
+    assert len(new.predictor().graph.train) == len(drug_run.graph.facts) + 197
+    assert len(new.lag.late) == 197 and len(new.lag.withheld) == 3
+    assert (new.score(links[LINK])["probability"] - links["probability"]).abs().max() < 0.1
+
+
+def test_a_removal_restarts_only_the_vectors_that_it_is_connected_with():
+    island = [(f"x{h}", r, f"x{t}") for h, r, t in FACTS]
+    old = relkg.train([*FACTS, *island], "complex", **TINY)
+    new = relkg.update(old, remove=[max(named(old, "train"))])
+    moves = (new.embeddings() - old.embeddings()).norm(dim=1) / old.embeddings().norm(dim=1)
+    assert moves[: len(moves) // 2].max() < 0.01 and moves[len(moves) // 2 :].median() > 0.5
+
+
+def test_an_entity_that_loses_all_its_facts_is_not_offered(drug_run):
+    later = drug_run.with_facts(NEW_DRUG)
+    for run, is_offered in (later, True), (later.without_facts(NEW_DRUG), False):
+        assert ("new" in set(run.predict(None, "targets", "g4", k=999)["head"])) == is_offered
+    with pytest.raises(ValueError, match="'involves' has no facts"):
+        drug_run.without_facts(drugs.facts().query("relation == 'involves'")).predict(
+            "s1", "involves"
+        )
+
+
+def test_answers_go_back_in_as_facts_and_false_marks_outlast_a_new_file(old):
+    answers = old.predict("e1", "pays", k=999)
+    assert answers["score"].min() < 0 < answers["score"].max()
+    assert len(old.with_facts(answers).graph.facts) == len(FACTS) + len(answers)
+    marked = old.with_facts(answers[LINK].head(1).assign(label=0))
+    assert relkg.update(marked, FACTS, replace=True).score(answers[LINK])["known_false"].sum() == 1
+
+
 def test_new_facts_of_the_runs_layout_are_read_as_its_data_was(tmp_path):
     reading = {"columns": [1, 3, 2], "encoding": "cp1252"}
     rows = [(h.replace("e1", "é1"), t.replace("e1", "é1"), r) for h, r, t in FACTS]
@@ -144,9 +179,10 @@ def test_new_facts_of_the_runs_layout_are_read_as_its_data_was(tmp_path):
     assert facts_of(relkg.update(run, [fact]).without_facts(tmp_path / "a.csv")) == facts_of(run)
 
 
-def test_new_facts_with_their_columns_in_another_order_are_refused(old):
+@pytest.mark.parametrize("relation", ["pays", "admires"])
+def test_new_facts_with_their_columns_in_another_order_are_refused(old, relation):
     with pytest.raises(ValueError, match="--columns 1,3,2"):
-        relkg.update(old, [("new", "e1", "pays")])
+        relkg.update(old, [("new", "e1", relation)])
 
 
 def test_blank_nodes_of_two_files_stay_apart_and_a_repeat_adds_nothing(tmp_path):

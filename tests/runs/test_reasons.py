@@ -24,7 +24,7 @@ def test_the_first_path_is_the_planted_rule(drug_run):
 
 def test_a_weight_is_the_fall_of_the_log_odds_without_the_facts(drug_run):
     # With two hops, no other path crosses this one.
-    graph, names = drug_run.graph.with_visible(["val", "test"]), drug_run.vocabulary
+    graph, names = drug_run.predictor().graph, drug_run.vocabulary
     first = drug_run.explain("d3", "treats", "s3").iloc[0]
     ids = [(names.entity(h), names.relation(r), names.entity(t)) for h, r, t in first["facts"]]
     kept = graph.train[~graph.train.isin(Triples(*torch.tensor(ids).T), graph.num_nodes)]

@@ -85,7 +85,8 @@ def find_marks(grid: Grid, choice: Choice, free: list[int]) -> Roles:
 
 def check_measures(grid: Grid, roles: Roles, choice: Choice) -> None:
     """A row with no confidence, or with a weight below 0, may well say that its triple is false."""
-    if "truth" in roles:
+    is_our_answer = {"score", "probability", "known"} <= set(grid.words)  # A score has any sign.
+    if "truth" in roles or is_our_answer:
         return
     for column in (i for i in choice.free(grid) if i in grid.filled and i not in roles.values()):
         is_weight = re.search(WEIGHT, grid.words[column])

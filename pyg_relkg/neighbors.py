@@ -34,6 +34,8 @@ class MessageGraph:
         num_relations: The number of relations, without reverses.
         node_type: ``[entities]``, if there are several types.
         features: Each type's ``[entities, channels]`` matrix, by the id of its first entity.
+        first_sizes: If the graph has grown, its first number of relations and then of each type's
+            entities. A path model then samples the edges of old hubs as it did before.
     """
 
     triples: Triples
@@ -41,6 +43,7 @@ class MessageGraph:
     num_relations: int
     node_type: Tensor | None = None
     features: Mapping[int, Tensor] = field(default_factory=dict)
+    first_sizes: Sequence[int] = ()
 
     @property
     def sampler(self) -> "NeighborSampler":

@@ -9,10 +9,12 @@ import torch_geometric
 import pyg_relkg as relkg
 from pyg_relkg.cli import main
 from pyg_relkg.ops import dense, dispatch, grouped, products
+from pyg_relkg.runs import link_report
 from tests.runs import drugs
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
 torch_geometric.backend.use_segment_matmul = False
+link_report.EXPLAINED = 10  # A small run spends most of its time on its report's reasons.
 gc.freeze()  # Collections would otherwise go through all that the imports made.
 
 

@@ -57,6 +57,8 @@ class KnowledgeGraph:
     """A benchmark's negatives for its held-out splits, as ``[2, triples, C]`` tails and heads."""
     false: dict[str, Triples] = field(default_factory=dict)
     """For each split that has any, the triples that the data marks as false."""
+    first_sizes: list[int] = field(default_factory=list)
+    """Once facts were added: its first number of relations, and then of each type's entities."""
     origin: str = ""
     """How the data was read, in words."""
     layout: list[str] = field(default_factory=list)
@@ -124,7 +126,9 @@ class KnowledgeGraph:
         device = triples.rel.device
         node_type = self.node_type.to(device) if len(self.entities) > 1 else None
         features = {start: x.to(device) for start, x in self.features_by_start.items()}
-        return MessageGraph(triples, self.num_nodes, self.num_relations, node_type, features)
+        return MessageGraph(
+            triples, self.num_nodes, self.num_relations, node_type, features, self.first_sizes
+        )
 
     def split(self, name: str) -> Triples:
         if name not in SPLITS:

@@ -58,6 +58,7 @@ def joined(old: KnowledgeGraph, more: KnowledgeGraph | None) -> Joined:
         relations=relations,
         labels=_labels(graph, old, node, more, place, sources),
         features=_features(graph, old, more, place, sources),
+        first_sizes=old.first_sizes or [old.num_relations, *old.counts],
         origin=more.origin,
     )
     false = dict(zip(more.false, parts[len(SPLITS) :], strict=True))

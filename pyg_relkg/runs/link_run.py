@@ -442,7 +442,8 @@ class LinkRun(Run):
         return results | ({"parts": parts} if parts else {}) | {"relations": relations}
 
     def about(self) -> dict[str, Any]:
-        return super().about() | ({"layout": asdict(self.layout)} if self.layout.options else {})
+        own = {"layout": asdict(self.layout), "first_sizes": self.graph.first_sizes}
+        return super().about() | own
 
     def data_files(self) -> dict[str, bytes]:
         return super().data_files() | lag_files(self.lag)

@@ -177,6 +177,7 @@ class RunFolder:
             **{name: Triples(*tensors[name]) for name in SPLITS},  # type: ignore[arg-type]
             supervision=tensors.get("supervision"),
             feature_names=names.pop("feature_names", {}),
+            first_sizes=self.manifest().get("first_sizes", []),
             benchmark=names.pop("benchmark", ""),
             negatives=negatives,
             false={s: Triples(*tensors[f"false.{s}"]) for s in SPLITS if f"false.{s}" in tensors},

@@ -18,6 +18,7 @@ from pyg_relkg.data.read import read_graph
 from pyg_relkg.nn import DistMult
 from pyg_relkg.training.trainer import Trainer
 from tests.answers.test_judging import LINK, MIXED, clubs
+from tests.data.test_split import random_facts
 from tests.runs import drugs
 from tests.runs.drugs import named
 from tests.runs.test_folder import FIXTURES, assert_same_run
@@ -124,6 +125,14 @@ def test_an_update_leaves_unrelated_links_alone(relation):
         moves = new.score(links[LINK])["probability"] - links["probability"]
         assert moves.abs().max() < 0.1 < links["probability"].min()
     assert {int(name[2:]) // 20 for name in new.predict("xe1", relation, k=3)["tail"]} == {0}
+
+
+def test_unrelated_facts_leave_the_scores_of_a_sampled_graph_as_they_are():
+    facts = random_facts(0, 900, [6000, 3000])
+    old = relkg.train(facts, "paths", num_states=[8, 8], edge_budget=40, epochs=1, epoch_size=256)
+    later = old.with_facts([(f"x{h}", r, f"x{t}") for h, r, t in facts[::9]])
+    links = [(h, "r0", t) for h, _, t in facts[-50:]]
+    assert_close(*(run.score(links)["score"].to_numpy() for run in (later, old)), atol=1e-4, rtol=0)
 
 
 def test_a_few_held_out_rows_change_nothing_else(drug_run):

@@ -21,8 +21,6 @@ from pyg_relkg.triples import Triples
 if TYPE_CHECKING:
     from pyg_relkg.nn.models.path_net import PathNet
 
-SAMPLE_SIZE = 512
-"""This many entities, always the same, help to normalise each query's scores."""
 EDGES_AT_ONCE, QUERIES_AT_ONCE = 1 << 21, 256
 
 
@@ -41,7 +39,7 @@ class PathBinding(Binding):
     def __init__(self, model: "PathNet", graph: PathGraph) -> None:
         self.model, self.graph = model, graph
         self.profiles = Profiles(model.profiles, graph)
-        self.sample = graph.sample(SAMPLE_SIZE, torch.Generator().manual_seed(0))
+        self.sample = graph.fixed_sample
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         """Propagates once for ``[queries]`` tail queries, a bounded number at a time.

@@ -11,11 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.nn.models.edge_order import EdgeOrder
 from pyg_relkg.ops.basic import expand_ranges, pointers, sorted_distinct
 from pyg_relkg.ops.walk import Adjacency, bucket_of, contains, row_buckets, rows_of
 from pyg_relkg.triples import Triples, check_key_size, reverse_relation
 
-GOLDEN_RATIO = (5**0.5 - 1) / 2
+FIXED_SAMPLE_SIZE = 512
+"""This many entities, always the same, help to normalise each query's scores."""
 MIXERS = 0x2545F4914F6CDD1D, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
 
 
@@ -42,14 +44,11 @@ class TypeFeatures:
 class PathGraph:
     """Each fact as two edges, sorted by source and relation. A repeated fact counts once.
 
-    The edges of one source and relation, a *row*, lie in a fixed pseudo-random order. So a row's
-    first few are a fair sample, in which no other fact has a part. Each row has its own order,
-    since paths through several hubs would otherwise all reach the same few entities.
+    The edges of one source and relation, a *row*, lie in an :class:`EdgeOrder`.
     """
 
     def __init__(self, graph: MessageGraph) -> None:
         graph.triples.check(graph.num_nodes, graph.num_relations)
-        check_key_size(graph.num_nodes, 4 * graph.num_relations)
         self.num_nodes, self.num_relations = graph.num_nodes, graph.num_relations
         self.node_type, self.device = graph.node_type, graph.triples.head.device
         self.features = [
@@ -58,8 +57,9 @@ class PathGraph:
         ]
 
         # A key is a row, and then the target's place in that row's order: see `_key`.
-        self._span = 1 << (self.num_nodes - 1).bit_length()
-        self._stride = int(GOLDEN_RATIO * self._span) | 1
+        self._order = EdgeOrder(graph)
+        self._span = self._order.span
+        check_key_size(max(graph.num_nodes, self._span // 2), 4 * graph.num_relations)
         both = graph.triples, graph.triples.flip(self.num_relations)
         self._keys = sorted_distinct(torch.cat([self._key(p.head, p.rel, p.tail) for p in both]))
         edges = self.edges(slice(None))
@@ -119,9 +119,9 @@ class PathGraph:
 
     def edges(self, ids: Tensor | slice) -> Triples:
         keys, relations = self._keys[ids], 2 * self.num_relations
-        row, mask = keys // self._span, self._span - 1
-        target = ((keys & mask) * pow(self._stride, -1, self._span) - row) & mask
-        return Triples(row // relations, row % relations, target)
+        row = keys // self._span
+        source, rel = row // relations, row % relations
+        return Triples(source, rel, self._order.target(source, rel, keys % self._span))
 
     def answer_ids(self, anchor: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
         """The first of the edges that answer each query, and their number, hidden or not."""
@@ -186,14 +186,31 @@ class PathGraph:
 
     def sample(self, size: int, generator: torch.Generator | None = None) -> Sample:
         """About ``size`` entities, half drawn uniformly and half by degree, or all of a few."""
-        if self.num_nodes <= size or self.num_edges == 0:
-            node = torch.arange(min(size, self.num_nodes), device=self.device)
-            return Sample(node, torch.zeros(len(node), device=self.device))
+        return self._sample(size, generator, None, self.adjacency.target)
+
+    @cached_property
+    @torch.inference_mode(False)
+    def fixed_sample(self) -> Sample:
+        """A sample of the graph's first entities, which unrelated facts leave as it is."""
+        generator, targets = torch.Generator().manual_seed(0), self.adjacency.target
+        if (is_old := self._order.is_old) is None or not is_old.any():
+            return self.sample(FIXED_SAMPLE_SIZE, generator)
+        targets = targets[is_old[self.edges(slice(None)).edge_index].all(0)]
+        return self._sample(FIXED_SAMPLE_SIZE, generator, is_old.nonzero().view(-1), targets)
+
+    def _sample(
+        self, size: int, generator: torch.Generator | None, among: Tensor | None, targets: Tensor
+    ) -> Sample:
+        """Draws from the entities ``among``, or from all, and from the ``targets`` of edges."""
+        count = self.num_nodes if among is None else len(among)
+        if count <= size or len(targets) == 0:
+            node = torch.arange(min(size, count), device=self.device)
+            return Sample(node if among is None else among[node], torch.zeros_like(node).float())
         draws = size // 2
-        uniform = torch.randint(self.num_nodes, (draws,), generator=generator).to(self.device)
-        edge = torch.randint(self.num_edges, (draws,), generator=generator).to(self.device)
-        node = torch.cat([uniform, self.adjacency.target[edge]]).unique()
-        expected = draws * (1 / self.num_nodes + self.degree(node) / self.num_edges)
+        uniform = torch.randint(count, (draws,), generator=generator).to(self.device)
+        edge = torch.randint(len(targets), (draws,), generator=generator).to(self.device)
+        node = torch.cat([uniform if among is None else among[uniform], targets[edge]]).unique()
+        expected = draws * (1 / count + self.degree(node) / len(targets))
         return Sample(node, -(-torch.expm1(-expected)).log())  # One over the chance of a draw.
 
     def without(self, facts: Triples) -> "PathGraph":
@@ -236,9 +253,7 @@ class PathGraph:
         return source.long() * (2 * self.num_relations) + rel
 
     def _key(self, source: Tensor, rel: Tensor, target: Tensor) -> Tensor:
-        """Sorts edges. An odd stride modulo a power of two permutes the targets."""
-        row, mask = self._row(source, rel), self._span - 1
-        return row * self._span + ((((row + target) & mask) * self._stride) & mask)
+        return self._row(source, rel) * self._span + self._order.place(source, rel, target)
 
 
 def _hash(x: Tensor) -> Tensor:

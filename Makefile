@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs lint test
+.PHONY: demo docs kernels lint test
 
 demo: .venv/installed
 	$(BIN)/relkg demo
@@ -18,8 +18,12 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-test: .venv/installed-dev
-	$(MAKE) -j2 docs lint
+# The kernels compile while pip runs. Each process of the tests would otherwise compile them again.
+kernels: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/relkg demo > /dev/null
+
+test:
+	$(MAKE) -j2 kernels lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 .venv/installed: setup.cfg constraints.txt

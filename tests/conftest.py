@@ -15,6 +15,7 @@ from tests.runs import drugs
 # With pyg-lib installed, PyG's layer would take one mean over all relations.
 torch_geometric.backend.use_segment_matmul = False
 link_report.EXPLAINED = 10  # A small run spends most of its time on its report's reasons.
+link_report.EXPLAINED_RELATIONS = 3
 gc.freeze()  # Collections would otherwise go through all that the imports made.
 
 

@@ -15,7 +15,7 @@ from torch_geometric.datasets import Entities
 from pyg_relkg import to_relational
 from pyg_relkg.datasets import WN18RR, FB15k237
 from pyg_relkg.nn import RGCNConv
-from pyg_relkg.ops.products import multiply
+from pyg_relkg.ops.matmul.products import multiply
 
 LAYERS = {
     "ours": RGCNConv,

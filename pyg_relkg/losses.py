@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg.ops.powers import negative_root, power_sum
+from pyg_relkg.ops.embedding.powers import negative_root, power_sum
 
 
 def margin_loss(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.torch_internals import sparse_rows
-from pyg_relkg.ops.descent import Rule, descend, descend_rows, is_fused
+from pyg_relkg.ops.embedding.descent import Rule, descend, descend_rows, is_fused
 
 MOMENTS = {"adam": ("exp_avg", "exp_avg_sq"), "adagrad": ("sum",)}
 

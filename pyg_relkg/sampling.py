@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.ops.basic import pointers, sorted_values
-from pyg_relkg.ops.blocks import Blocks
+from pyg_relkg.ops.embedding.blocks import Blocks
 from pyg_relkg.ops.search import count_between
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 

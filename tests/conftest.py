@@ -8,8 +8,10 @@ import torch_geometric
 
 import pyg_relkg as relkg
 from pyg_relkg.cli import main
-from pyg_relkg.ops import dense, dispatch, grouped, products
-from pyg_relkg.runs import link_report
+from pyg_relkg.ops import dispatch
+from pyg_relkg.ops.matmul import grouped, products
+from pyg_relkg.ops.relational import dense
+from pyg_relkg.runs.report import links as link_report
 from tests.runs import drugs
 
 # With pyg-lib installed, PyG's layer would take one mean over all relations.

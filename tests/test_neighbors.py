@@ -6,14 +6,14 @@ from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg import neighbors
-from pyg_relkg.config.embedding import EmbeddingRecipe
 from pyg_relkg.datasets import Family
 from pyg_relkg.neighbors import NeighborSampler
 from pyg_relkg.nn import RGCN, ComplEx, DistMult, LinkPredictor, RelationalGNN, TransE
+from pyg_relkg.recipes.embedding import EmbeddingRecipe
 from pyg_relkg.runs import job
 from pyg_relkg.triples import Triples
-from tests.config.test_own_model import Gain
 from tests.evaluation.test_ranking import random_triples, rows
+from tests.recipes.test_own_model import Gain
 from tests.runs.test_classify import FACTS, LABELS
 from tests.training.steps import graph_of, loss_of, loss_terms, objective_for
 

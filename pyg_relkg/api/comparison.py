@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from pyg_relkg.api.training import train
-from pyg_relkg.config.resolver import as_factory
 from pyg_relkg.config.settings import checked, given_settings
+from pyg_relkg.recipes.resolver import as_factory
 from pyg_relkg.runs.link_run import LinkRun
 
 COLUMNS = "mrr", "mrr_interval_low", "mrr_interval_high", "hits@1", "hits@10"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.seeding import without_random_weights
-from pyg_relkg.config.classifier import ClassifierRecipe
-from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
+from pyg_relkg.recipes.classifier import ClassifierRecipe
+from pyg_relkg.recipes.resolver import Factory, as_factory, link_recipe
 from pyg_relkg.runs.classifier_run import ClassifierRun
 from pyg_relkg.runs.link_run import LinkRun
-from pyg_relkg.runs.storage import RunFolder
+from pyg_relkg.runs.store.folder import RunFolder
 
 
 def load(

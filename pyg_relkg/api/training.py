@@ -10,12 +10,9 @@ from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg._utils.text import note_lookalikes
 from pyg_relkg.api.loading import load
-from pyg_relkg.config.classifier import ClassifierRecipe
 from pyg_relkg.config.defaults import section
 from pyg_relkg.config.models import CUSTOM
-from pyg_relkg.config.resolver import Factory, as_factory, link_recipe
 from pyg_relkg.config.settings import RATIOS, Updating, given_settings
-from pyg_relkg.config.start import Start, update_defaults
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.examples import all_for_training, given_examples, with_test_examples
@@ -27,12 +24,15 @@ from pyg_relkg.data.lag import Lag
 from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
 from pyg_relkg.opening import data_name, open_graph
+from pyg_relkg.recipes.classifier import ClassifierRecipe
+from pyg_relkg.recipes.rehearsal import rehearsal_recipe
+from pyg_relkg.recipes.resolver import Factory, as_factory, link_recipe
+from pyg_relkg.recipes.start import Start, update_defaults
 from pyg_relkg.runs.classifier_run import ClassifierRun
 from pyg_relkg.runs.growing import applied, read_change, update_settings
 from pyg_relkg.runs.job import Job
 from pyg_relkg.runs.layout import Layout
 from pyg_relkg.runs.link_run import LinkRun
-from pyg_relkg.runs.rehearsal import rehearsal_recipe
 from pyg_relkg.runs.resuming import saved_graph
 from pyg_relkg.training.trainer import Callback
 

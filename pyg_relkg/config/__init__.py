@@ -1,1 +1,1 @@
-"""Settings, the table of models, and how a model is set up from them."""
+"""The settings and the table of models. The command's help reads them, so torch stays out."""

@@ -17,13 +17,13 @@ from pyg_relkg.nn.kge import (
     TuckER,
 )
 from pyg_relkg.nn.models.base import Binding, LinkModel
-from pyg_relkg.nn.models.compgcn import CompGCN
+from pyg_relkg.nn.models.encoders.compgcn import CompGCN
+from pyg_relkg.nn.models.encoders.rgat import RGAT
+from pyg_relkg.nn.models.encoders.rgcn import RGCN
+from pyg_relkg.nn.models.encoders.stack import RelationalGNN
 from pyg_relkg.nn.models.link_predictor import LinkPredictor
-from pyg_relkg.nn.models.mixture import Mixture
-from pyg_relkg.nn.models.path_net import PathNet
-from pyg_relkg.nn.models.rgat import RGAT
-from pyg_relkg.nn.models.rgcn import RGCN
-from pyg_relkg.nn.models.stack import RelationalGNN
+from pyg_relkg.nn.models.mixture.model import Mixture
+from pyg_relkg.nn.models.paths.net import PathNet
 
 __all__ = [
     "RESCAL",

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pyg_relkg.ops.basic import empty, narrow
 from pyg_relkg.ops.buckets import Buckets
-from pyg_relkg.ops.jit import kernel, launch
+from pyg_relkg.ops.cpu.jit import kernel, launch
 
 
 def into_buckets(key: Tensor, value: Tensor, size: int, count: int) -> Buckets:

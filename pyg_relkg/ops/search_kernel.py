@@ -5,7 +5,7 @@ import torch
 from numpy import ndarray as Array
 from torch import Tensor
 
-from pyg_relkg.ops.jit import kernel, launch, share
+from pyg_relkg.ops.cpu.jit import kernel, launch, share
 
 
 def count_between(keys: Tensor, ptr: Tensor, group: Tensor, low: Tensor, high: Tensor) -> Tensor:

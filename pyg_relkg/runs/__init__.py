@@ -1,1 +1,1 @@
-"""A run: its job, its folder, its answers and its report."""
+"""A run and its job."""

@@ -11,10 +11,10 @@ import torch
 from pyg_relkg._utils.distributed import ALONE
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings
-from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.data.vocabulary import Vocabulary
-from pyg_relkg.runs.storage import METRICS, RunFolder, graph_files
-from pyg_relkg.runs.writer import RunWriter
+from pyg_relkg.recipes.base import Recipe
+from pyg_relkg.runs.store.folder import METRICS, RunFolder, graph_files
+from pyg_relkg.runs.store.writer import RunWriter
 from pyg_relkg.training.trainer import Record, Trainer
 
 

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.files import write_table
-from pyg_relkg.config.classifier import Classifier, ClassifierRecipe
 from pyg_relkg.data.examples import Examples
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.evaluation.classes import class_metrics
-from pyg_relkg.runs import report
+from pyg_relkg.recipes.classifier import Classifier, ClassifierRecipe
 from pyg_relkg.runs.base import Run
-from pyg_relkg.runs.storage import PREDICTIONS, REPORT, graph_files
+from pyg_relkg.runs.report import page
+from pyg_relkg.runs.store.folder import PREDICTIONS, REPORT, graph_files
 from pyg_relkg.training.trainer import Trainer
 
 
@@ -106,8 +106,8 @@ class ClassifierRun(Run):
         tables = {"Sample predictions": predictions.nlargest(20, "probability")}
         if self.examples["test"]:
             tables = {"Test metrics by class": self._class_metrics("test").reset_index(), **tables}
-        logits = self._logits(report.map_sample(self.graph.num_nodes))
+        logits = self._logits(page.map_sample(self.graph.num_nodes))
         groups = np.array([f"predicted {c}" for c in self.classes], dtype=object)[
             logits.argmax(1).numpy()
         ]
-        report.write(folder / REPORT, self, "R-GCN classifier", tables, (logits, groups))
+        page.write(folder / REPORT, self, "R-GCN classifier", tables, (logits, groups))

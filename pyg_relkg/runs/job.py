@@ -11,13 +11,13 @@ from pyg_relkg._utils.devices import free_bytes, pick_device
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg._utils.text import say
-from pyg_relkg.config.recipe import Recipe
 from pyg_relkg.config.settings import DEFAULTS, RATIOS
+from pyg_relkg.recipes.base import Recipe
+from pyg_relkg.recipes.memory import check_fits, fitting_settings
 from pyg_relkg.runs.base import Run, fitting_weights
-from pyg_relkg.runs.manifest import digest
-from pyg_relkg.runs.memory import check_fits, fitting_settings
-from pyg_relkg.runs.storage import CHECKPOINT, REHEARSAL, RunFolder
-from pyg_relkg.runs.writer import RunWriter
+from pyg_relkg.runs.store.folder import CHECKPOINT, REHEARSAL, RunFolder
+from pyg_relkg.runs.store.manifest import digest
+from pyg_relkg.runs.store.writer import RunWriter
 from pyg_relkg.training.chain import counted_on
 from pyg_relkg.training.trainer import Callback, Record, Trainer, best_record, by_part
 

@@ -21,10 +21,7 @@ from pyg_relkg.answers.queries import answer_queries
 from pyg_relkg.answers.reasons import explain
 from pyg_relkg.answers.screening import answer_table, read_table
 from pyg_relkg.answers.similarity import similar
-from pyg_relkg.config.recipe import Recipe
-from pyg_relkg.config.resolver import link_recipe
 from pyg_relkg.config.settings import RATIOS
-from pyg_relkg.config.start import Start
 from pyg_relkg.data.alignment import aligned, check_known
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.change import Change
@@ -44,13 +41,16 @@ from pyg_relkg.evaluation.scoring import Blends
 from pyg_relkg.evaluation.verdicts import verdict_metrics
 from pyg_relkg.nn import Binding, LinkModel
 from pyg_relkg.opening import data_name, open_graph
-from pyg_relkg.runs import link_report
+from pyg_relkg.recipes.base import Recipe
+from pyg_relkg.recipes.rehearsal import REHEARSAL_TIME, rehearsal_settings
+from pyg_relkg.recipes.resolver import link_recipe
+from pyg_relkg.recipes.start import Start
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.bindings import Bindings
 from pyg_relkg.runs.growing import annotated, applied, read_change
 from pyg_relkg.runs.layout import Layout
-from pyg_relkg.runs.rehearsal import REHEARSAL_TIME, rehearsal_settings
-from pyg_relkg.runs.storage import CALIBRATION, REPORT, RunFolder, lag_files
+from pyg_relkg.runs.report import links
+from pyg_relkg.runs.store.folder import CALIBRATION, REPORT, RunFolder, lag_files
 from pyg_relkg.training.paces import Paces
 from pyg_relkg.training.trainer import Trainer
 from pyg_relkg.triples import Triples
@@ -461,7 +461,7 @@ class LinkRun(Run):
             self.calibration = Calibration.from_json(saved)
 
     def write_extras(self, folder: Path) -> None:
-        link_report.write(folder / REPORT, self, self.predictor(), self.targets)
+        links.write(folder / REPORT, self, self.predictor(), self.targets)
 
 
 def _shown(answer: Answer) -> pd.DataFrame:

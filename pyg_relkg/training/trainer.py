@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.seeding import seeded
+from pyg_relkg.config.settings import Schedule
 from pyg_relkg.training.divergence import divergence
 from pyg_relkg.training.gradients import sum_gradients
-from pyg_relkg.training.settings import Schedule
 
 Record = dict[str, Any]
 Weights = dict[str, Tensor]

@@ -9,8 +9,8 @@ import pyg_relkg as relkg
 from pyg_relkg.config.models import HEADS
 from pyg_relkg.datasets import Family
 from pyg_relkg.nn import RGCNConv
-from pyg_relkg.ops import dense
 from pyg_relkg.ops.basic import pointers
+from pyg_relkg.ops.relational import dense
 from pyg_relkg.runs.job import Job
 from tests.devices.simulated import COUNTS
 from tests.runs import drugs

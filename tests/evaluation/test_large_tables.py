@@ -55,7 +55,7 @@ def test_a_run_answers_alike_in_chunks(model, monkeypatch):
 def test_no_step_makes_a_tensor_as_long_as_the_table(options, monkeypatch):
     monkeypatch.setattr(Job, "execute", lambda _, run, *__: run)
     # Dropout's masks have one length for any table, and it is near that of this one.
-    monkeypatch.setattr("pyg_relkg.ops.gather_kernel.NUM_MASKS", 1000)
+    monkeypatch.setattr("pyg_relkg.ops.embedding.gather_kernel.NUM_MASKS", 1000)
     facts = [(f"e{i}", f"r{i % 3}", f"e{i * i % 20_011}") for i in range(20_000)]
     small = {"batch_size": 10, "negatives": 4, "hidden_channels": 4, "average": 0.0}
     trainer = relkg.train(facts, verbose=False, **small, **options).trainer()

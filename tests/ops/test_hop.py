@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models.path_graph import PathGraph
-from pyg_relkg.ops import counts, hop, update, update_kernel, walk
+from pyg_relkg.nn.models.paths.graph import PathGraph
 from pyg_relkg.ops.basic import pointers
+from pyg_relkg.ops.paths import counts, hop, update, update_kernel, walk
 from pyg_relkg.triples import Triples
 
 NODES, RELATIONS, QUERIES, WIDTH, PROFILE = 300, 4, 7, 32, 64
@@ -22,7 +22,7 @@ KINDS = walk.NUM_ROLES * walk.NUM_BUCKETS**2
 @pytest.fixture(params=["alone", "torch's threads", "Python's threads"])
 def threads(request, monkeypatch):
     if request.param == "Python's threads":
-        monkeypatch.setattr("pyg_relkg.ops.threads._OPENMP_PARALLEL", None)
+        monkeypatch.setattr("pyg_relkg.ops.cpu.threads._OPENMP_PARALLEL", None)
     before, count = torch.get_num_threads(), 1 if request.param == "alone" else 3
     torch.set_num_threads(count)
     yield count
@@ -198,9 +198,9 @@ def test_kernels_run_after_a_fork(graph, threads):
 
 WITHOUT_CACHE = """
 import sys, torch
-from pyg_relkg.nn.models.path_net import PathNet
-from pyg_relkg.ops import walk
-assert "pyg_relkg.ops.jit" not in sys.modules
+from pyg_relkg.nn.models.paths.net import PathNet
+from pyg_relkg.ops.paths import walk
+assert "pyg_relkg.ops.cpu.jit" not in sys.modules
 
 from numba.core import caching
 caching._CacheLocator.ensure_cache_path = lambda self: open("")  # No folder can be written.

@@ -7,12 +7,12 @@ import torch
 from torch.testing import assert_close
 
 from pyg_relkg.nn import ConvE, TransE, TransR, TuckER
-from pyg_relkg.ops import products, products_kernel
-from pyg_relkg.ops import threads as threads_module
-from pyg_relkg.ops.blocks import Blocks
-from pyg_relkg.ops.grouped import grouped_matmul, matmul
-from pyg_relkg.ops.matrices import Runs
-from pyg_relkg.ops.products import multiply
+from pyg_relkg.ops.cpu import threads as threads_module
+from pyg_relkg.ops.embedding.blocks import Blocks
+from pyg_relkg.ops.matmul import products, products_kernel
+from pyg_relkg.ops.matmul.grouped import grouped_matmul, matmul
+from pyg_relkg.ops.matmul.matrices import Runs
+from pyg_relkg.ops.matmul.products import multiply
 
 # Around the sizes of a register, a tile, a panel and a task.
 SIZES = 0, 1, 2, 5, 6, 7, 15, 16, 17, 33, 48, 49, 64, 65, 127, 129, 253, 257, 513

@@ -6,13 +6,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_relkg.ops import bags, dispatch, gather
+from pyg_relkg.ops import dispatch
 from pyg_relkg.ops.basic import pointers
-from pyg_relkg.ops.blocks import Blocks, block_products
 from pyg_relkg.ops.buckets import into_buckets
-from pyg_relkg.ops.complex import complex_product
-from pyg_relkg.ops.descent import Rule, descend_rows
-from pyg_relkg.ops.gather import Lookup, gather_rows
+from pyg_relkg.ops.embedding import gather
+from pyg_relkg.ops.embedding.blocks import Blocks, block_products
+from pyg_relkg.ops.embedding.complex import complex_product
+from pyg_relkg.ops.embedding.descent import Rule, descend_rows
+from pyg_relkg.ops.embedding.gather import Lookup, gather_rows
+from pyg_relkg.ops.relational import bags
 from pyg_relkg.ops.search import count_between
 
 

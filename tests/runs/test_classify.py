@@ -11,10 +11,10 @@ import pyg_relkg as relkg
 from pyg_relkg.data.io.labels import read_labels
 from pyg_relkg.evaluation.classes import class_metrics
 from pyg_relkg.neighbors import NeighborSampler
-from pyg_relkg.nn.models import entity_classifier
-from pyg_relkg.nn.models.classifier_ensemble import members
-from pyg_relkg.nn.models.entity_classifier import EntityClassifier
-from pyg_relkg.training.cross_validation import best_choice, deal_folds
+from pyg_relkg.nn.models.classifier import model as entity_classifier
+from pyg_relkg.nn.models.classifier.ensemble import members
+from pyg_relkg.nn.models.classifier.model import EntityClassifier
+from pyg_relkg.training.labels.cross_validation import best_choice, deal_folds
 from tests.data.test_split import users_graph
 from tests.evaluation.test_ranking import random_triples
 
@@ -143,8 +143,8 @@ def test_the_choice_never_sees_a_test_label_and_an_average_is_saved(tmp_path):
 
 @pytest.mark.parametrize("kept, bases", [([0], [30]), ([1], [None]), ([0, 1], [30, None])])
 def test_the_run_has_what_cross_validation_chose(kept, bases, monkeypatch):
-    monkeypatch.setattr("pyg_relkg.config.classifier.held_out_probabilities", lambda *_: None)
-    monkeypatch.setattr("pyg_relkg.config.classifier.best_choice", lambda *_: (kept, 3))
+    monkeypatch.setattr("pyg_relkg.recipes.classifier.held_out_probabilities", lambda *_: None)
+    monkeypatch.setattr("pyg_relkg.recipes.classifier.best_choice", lambda *_: (kept, 3))
     run = relkg.classify(FACTS + [("p0", f"r{i}", "hall") for i in range(16)], LABELS)
     assert [member.convs[0].num_bases for member in members(run.model)] == bases
     assert len(run.history) == 3

@@ -17,10 +17,11 @@ from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg.datasets import Family
-from pyg_relkg.runs import job, storage
-from pyg_relkg.runs.manifest import FORMAT
-from pyg_relkg.runs.writer import RunWriter
-from pyg_relkg.training.link_objective import LinkObjective
+from pyg_relkg.runs import job
+from pyg_relkg.runs.store import folder as storage
+from pyg_relkg.runs.store.manifest import FORMAT
+from pyg_relkg.runs.store.writer import RunWriter
+from pyg_relkg.training.embedding.objective import LinkObjective
 
 SMALL = Family(num_families=4)
 OPTIONS = {"epochs": 3, "hidden_channels": 8, "batch_size": 100, "verbose": False}
@@ -163,7 +164,7 @@ def test_a_newer_format(tmp_path):
 @pytest.mark.parametrize("model", ["complex", "rgcn-distmult"])
 def test_resumes_exactly_after_a_full_disk_at_any_write(model, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "CHECKPOINT_SHARE", float("inf"))
-    monkeypatch.setattr("pyg_relkg.runs.report._curves", lambda *_: "")
+    monkeypatch.setattr("pyg_relkg.runs.report.page._curves", lambda *_: "")
     expected, write = relkg.train(SMALL, model, **OPTIONS), Path.write_bytes
     for failing in range(100):
         left = iter(range(failing))

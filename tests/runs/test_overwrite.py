@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 import pyg_relkg as relkg
-from pyg_relkg.runs import job, report, storage
+from pyg_relkg.runs import job
 from pyg_relkg.runs.link_run import LinkRun
-from pyg_relkg.runs.writer import RunWriter
-from pyg_relkg.training.link_objective import LinkObjective
+from pyg_relkg.runs.report import page as report
+from pyg_relkg.runs.store import folder as storage
+from pyg_relkg.runs.store.writer import RunWriter
+from pyg_relkg.training.embedding.objective import LinkObjective
 from tests.runs.test_folder import FIXTURES, OPTIONS, SMALL, assert_same_run, contents
 
 FACTS = [(f"p{i}", "in", f"team{i % 4}") for i in range(24)]

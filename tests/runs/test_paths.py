@@ -15,9 +15,9 @@ from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
 from pyg_relkg.datasets import Family, GraIL
 from pyg_relkg.evaluation import scoring
-from pyg_relkg.evaluation.mixing import best_of
 from pyg_relkg.runs import job
 from pyg_relkg.training.hiding_groups import groups_like_validation
+from pyg_relkg.training.mixing import best_of
 from pyg_relkg.training.trainer import Trainer
 from tests.data.test_split import random_facts
 from tests.runs.test_folder import assert_same_run
@@ -84,7 +84,7 @@ def test_a_mixture_ranks_alike_in_chunks(monkeypatch):
 @pytest.mark.parametrize("model, epochs", [("paths", 2), ("paths+complex", 4)])
 def test_resumes_exactly_after_any_epoch(model, epochs, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "CHECKPOINT_SHARE", float("inf"))
-    monkeypatch.setattr("pyg_relkg.runs.report._curves", lambda *_: "")
+    monkeypatch.setattr("pyg_relkg.runs.report.page._curves", lambda *_: "")
     options = {**SHORT, "epoch_size": 256, "hidden_channels": 16}
     expected, epoch = relkg.train(SMALL, model, **options), Trainer._epoch
     for done in range(1, epochs):

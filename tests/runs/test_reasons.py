@@ -9,7 +9,7 @@ import torch
 import pyg_relkg as relkg
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.datasets import Family
-from pyg_relkg.runs import link_report
+from pyg_relkg.runs.report import links as link_report
 from pyg_relkg.triples import Triples
 from tests.runs.drugs import named
 
@@ -62,7 +62,7 @@ def test_a_known_fact_is_explained_by_the_others(drug_run):
 
 
 def test_paths_are_connected_facts_as_the_data_has_them(drug_run, monkeypatch):
-    monkeypatch.setattr("pyg_relkg.nn.models.path_reasons.MIN_FALL", -float("inf"))
+    monkeypatch.setattr("pyg_relkg.nn.models.paths.reasons.MIN_FALL", -float("inf"))
     train, crossed = set().union(*(named(drug_run, split) for split in SPLITS)), set()
     for a, _, b in sorted(fact for fact in train if fact[1] == "meets")[:8]:
         for start, other in (a, b), (b, a):

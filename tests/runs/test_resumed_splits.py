@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pyg_relkg as relkg
-from pyg_relkg.runs.storage import RunFolder
+from pyg_relkg.runs.store.folder import RunFolder
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "unfinished"
 FACTS = [tuple(line.split("\t")) for line in (FIXTURES / "facts.tsv").read_text().splitlines()[1:]]

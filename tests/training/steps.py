@@ -2,10 +2,10 @@
 
 import torch
 
+from pyg_relkg.config.settings import LinkLoss
 from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.training.embedding.objective import LinkObjective
 from pyg_relkg.training.hiding import EdgeHiding
-from pyg_relkg.training.link_objective import LinkObjective
-from pyg_relkg.training.settings import LinkLoss
 
 
 def loss_terms(loss="softmax", negatives=256, **more):

@@ -7,14 +7,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from pyg_relkg._utils.distributed import World
+from pyg_relkg.config.settings import Schedule
 from pyg_relkg.evaluation import rank_triples
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models.path_net import PathNet
-from pyg_relkg.nn.models.profiles import Profiles
-from pyg_relkg.training import path_objective
-from pyg_relkg.training.path_objective import PathObjective
-from pyg_relkg.training.path_optimizer import PathOptimizer
-from pyg_relkg.training.settings import Schedule
+from pyg_relkg.nn.models.paths.net import PathNet
+from pyg_relkg.nn.models.paths.profiles import Profiles
+from pyg_relkg.training.paths import objective as path_objective
+from pyg_relkg.training.paths.objective import PathObjective
+from pyg_relkg.training.paths.optimizer import PathOptimizer
 from pyg_relkg.training.trainer import Stage, Trainer
 from pyg_relkg.triples import Triples, TypeConstraint
 from tests.nn.models.test_path_net import assert_close, grandparents, random_graph, tight_model

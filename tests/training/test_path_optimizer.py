@@ -2,7 +2,7 @@ import torch
 from torch.testing import assert_close
 
 from pyg_relkg.nn import PathNet
-from pyg_relkg.training.path_optimizer import NEWTON_SCHULZ, WARM_UP_STEPS, PathOptimizer
+from pyg_relkg.training.paths.optimizer import NEWTON_SCHULZ, WARM_UP_STEPS, PathOptimizer
 
 
 def test_muon_applies_its_polynomial_to_each_matrixs_own_singular_values():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import pyg_relkg as relkg
-from pyg_relkg.training.settings import Schedule
+from pyg_relkg.config.settings import Schedule
 from pyg_relkg.training.trainer import Stage, Trainer
 
 

@@ -14,9 +14,9 @@ from torch_geometric.utils import degree
 from pyg_relkg._utils.text import unknown
 from pyg_relkg.nn.conv.edges import checked_edges
 from pyg_relkg.nn.conv.planned import PlannedMixin
-from pyg_relkg.ops.complex import complex_product
-from pyg_relkg.ops.grouped import matmul
-from pyg_relkg.ops.pairs import Shape, check_edges
+from pyg_relkg.ops.embedding.complex import complex_product
+from pyg_relkg.ops.matmul.grouped import matmul
+from pyg_relkg.ops.relational.pairs import Shape, check_edges
 
 COMPOSITIONS = ("mult", "sub", "corr")
 

@@ -8,8 +8,8 @@ from torch_geometric import EdgeIndex
 
 from pyg_relkg._utils.pyg_internals import MessagePassingMixin
 from pyg_relkg.nn.conv.subclassing import overrides
-from pyg_relkg.ops.pairs import Shape
-from pyg_relkg.ops.plan import Plan, plan_for
+from pyg_relkg.ops.relational.pairs import Shape
+from pyg_relkg.ops.relational.plan import Plan, plan_for
 
 OptInt = Optional[int]  # noqa: UP045
 

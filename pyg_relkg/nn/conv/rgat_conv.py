@@ -14,8 +14,8 @@ from pyg_relkg._utils.text import unknown
 from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.conv.edges import checked_edges
 from pyg_relkg.nn.conv.planned import OptInt, PlannedMixin
-from pyg_relkg.ops.grouped import grouped_matmul, matmul
-from pyg_relkg.ops.pairs import Shape, check_edges
+from pyg_relkg.ops.matmul.grouped import grouped_matmul, matmul
+from pyg_relkg.ops.relational.pairs import Shape, check_edges
 
 MECHANISMS = ("across-relation", "within-relation")
 ADDITIVE, MULTIPLICATIVE = "additive-self-attention", "multiplicative-self-attention"

@@ -15,10 +15,10 @@ from pyg_relkg.nn.conv import subclassing
 from pyg_relkg.nn.conv.edges import checked_edges
 from pyg_relkg.nn.conv.planned import OptInt, PlannedMixin
 from pyg_relkg.ops.basic import check_range
-from pyg_relkg.ops.dense import DensePlan, suits_dense
-from pyg_relkg.ops.grouped import grouped_matmul, matmul
-from pyg_relkg.ops.pairs import Shape, check_edges
-from pyg_relkg.ops.plan import table_pattern, table_rows
+from pyg_relkg.ops.matmul.grouped import grouped_matmul, matmul
+from pyg_relkg.ops.relational.dense import DensePlan, suits_dense
+from pyg_relkg.ops.relational.pairs import Shape, check_edges
+from pyg_relkg.ops.relational.plan import table_pattern, table_rows
 
 AGGREGATIONS = ("mean", "add", "sum", "max", "min")
 NO_TORCHSCRIPT = "RGCNConv cannot be scripted or traced; use it as it is, or with torch.compile"

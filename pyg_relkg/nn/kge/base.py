@@ -15,10 +15,10 @@ from pyg_relkg._utils.torch_internals import has_forward_hooks
 from pyg_relkg.losses import bce_loss, margin_loss, power_penalty
 from pyg_relkg.nn.axes import ENTITIES, RELATIONS, Axis
 from pyg_relkg.nn.kge.normalization import running_statistics
-from pyg_relkg.ops.blocks import Blocks, block_products
-from pyg_relkg.ops.distance import pairwise_distance
-from pyg_relkg.ops.powers import negative_root
-from pyg_relkg.ops.products import dot_products
+from pyg_relkg.ops.embedding.blocks import Blocks, block_products
+from pyg_relkg.ops.embedding.distance import pairwise_distance
+from pyg_relkg.ops.embedding.powers import negative_root
+from pyg_relkg.ops.matmul.products import dot_products
 from pyg_relkg.ops.ranks import average_rank, check_scores
 
 MAX_JOINED = 1 << 16

@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.ops.complex import complex_product, conjugate
-from pyg_relkg.ops.grouped import matmul
+from pyg_relkg.ops.embedding.complex import complex_product, conjugate
+from pyg_relkg.ops.matmul.grouped import matmul
 
 
 class ComplEx(ScoringHead):

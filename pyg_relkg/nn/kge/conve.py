@@ -5,7 +5,7 @@ from torch import Tensor
 from pyg_relkg.nn.kge.base import ScoringHead
 from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm
 from pyg_relkg.ops.basic import dropout
-from pyg_relkg.ops.products import rounding
+from pyg_relkg.ops.matmul.products import rounding
 
 KERNEL = 3
 

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.ops.grouped import matmul
+from pyg_relkg.ops.matmul.grouped import matmul
 
 
 class DistMult(ScoringHead):

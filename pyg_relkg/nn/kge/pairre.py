@@ -3,9 +3,9 @@ from torch import Tensor
 
 from pyg_relkg.losses import power_penalty
 from pyg_relkg.nn.kge.base import ScoringHead, for_each_row, unit
-from pyg_relkg.ops.blocks import Blocks, block_products
-from pyg_relkg.ops.distance import projected_distance
-from pyg_relkg.ops.powers import negative_root
+from pyg_relkg.ops.embedding.blocks import Blocks, block_products
+from pyg_relkg.ops.embedding.distance import projected_distance
+from pyg_relkg.ops.embedding.powers import negative_root
 
 
 class PairRE(ScoringHead):

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
-from pyg_relkg.ops.grouped import grouped_matmul, looked_up_matmul, matmul
+from pyg_relkg.ops.matmul.grouped import grouped_matmul, looked_up_matmul, matmul
 
 
 class RESCAL(ScoringHead):

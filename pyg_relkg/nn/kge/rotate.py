@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from pyg_relkg.nn.kge.base import ScoringHead
-from pyg_relkg.ops.complex import complex_product
-from pyg_relkg.ops.distance import in_tiles, sum_of_moduli
+from pyg_relkg.ops.embedding.complex import complex_product
+from pyg_relkg.ops.embedding.distance import in_tiles, sum_of_moduli
 
 
 class RotatE(ScoringHead):

@@ -5,11 +5,11 @@ from pyg_relkg.losses import power_penalty
 from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
 from pyg_relkg.ops.basic import send
-from pyg_relkg.ops.blocks import Blocks, block_products
-from pyg_relkg.ops.distance import projected_distance
-from pyg_relkg.ops.grouped import looked_up_matmul, sorted_matmul
-from pyg_relkg.ops.powers import negative_root
-from pyg_relkg.ops.projection import projected_lengths
+from pyg_relkg.ops.embedding.blocks import Blocks, block_products
+from pyg_relkg.ops.embedding.distance import projected_distance
+from pyg_relkg.ops.embedding.powers import negative_root
+from pyg_relkg.ops.embedding.projection import projected_lengths
+from pyg_relkg.ops.matmul.grouped import looked_up_matmul, sorted_matmul
 
 MAX_PROJECTED = 1 << 26
 

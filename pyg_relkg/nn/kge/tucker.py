@@ -4,7 +4,7 @@ from torch import Tensor
 from pyg_relkg.nn.kge.base import ScoringHead, for_each_row
 from pyg_relkg.nn.kge.normalization import QUERY_SCALE, QueryNorm, running_statistics
 from pyg_relkg.ops.basic import dropout
-from pyg_relkg.ops.grouped import looked_up_matmul, matmul
+from pyg_relkg.ops.matmul.grouped import looked_up_matmul, matmul
 
 
 class TuckER(ScoringHead):

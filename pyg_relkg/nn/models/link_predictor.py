@@ -9,8 +9,8 @@ from pyg_relkg import neighbors
 from pyg_relkg.neighbors import MessageGraph, Subgraph
 from pyg_relkg.nn.kge import ScoringHead
 from pyg_relkg.nn.models.base import Binding, LinkModel, Scores
+from pyg_relkg.nn.models.encoders.stack import RelationalGNN
 from pyg_relkg.nn.models.features import NodeFeatures
-from pyg_relkg.nn.models.stack import RelationalGNN
 from pyg_relkg.triples import TripleIndex, Triples
 
 

@@ -13,7 +13,9 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import softmax
 
 from pyg_relkg.nn import RGCN, FastRGCNConv, RGCNConv
-from pyg_relkg.ops import bags, basic, grouped, products
+from pyg_relkg.ops import basic
+from pyg_relkg.ops.matmul import grouped, products
+from pyg_relkg.ops.relational import bags
 
 FORMS = [{}, {"num_bases": 3}, {"num_blocks": 2}]
 forms = pytest.mark.parametrize("form", FORMS, ids=["full", "bases", "blocks"])
@@ -162,7 +164,7 @@ def test_featureless_bases_build_no_table_of_all_relations(fuse):
 @aggrs
 def test_kernel_count_on_accelerators_ignores_relations(form, aggr, monkeypatch):
     monkeypatch.setattr(grouped, "use_tiles", lambda device: True)
-    monkeypatch.setattr("pyg_relkg.ops.dense.MAX_MESSAGE_ELEMENTS", 0)
+    monkeypatch.setattr("pyg_relkg.ops.relational.dense.MAX_MESSAGE_ELEMENTS", 0)
     calls = []
     for relations in 4, 400:
         conv, edges = RGCNConv(4, 4, relations, aggr=aggr, **form), graph(50, 50, 2000, relations)
@@ -297,7 +299,7 @@ def test_two_graphs_before_backward_and_edits_in_place(layout):
 
 
 def test_layers_share_a_plan_that_is_never_saved(monkeypatch):
-    monkeypatch.setattr("pyg_relkg.ops.dense.MAX_MESSAGE_ELEMENTS", 0)
+    monkeypatch.setattr("pyg_relkg.ops.relational.dense.MAX_MESSAGE_ELEMENTS", 0)
     model, x, edges = RGCN(4, 4, 2, 5), torch.randn(9, 4), graph()
     with torch.inference_mode():
         expected = model(x, *edges)

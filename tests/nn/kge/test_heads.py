@@ -4,7 +4,7 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 from pyg_relkg.nn import RESCAL, ComplEx, DistMult, PairRE, RotatE, TransE, TransR
-from pyg_relkg.ops import distance
+from pyg_relkg.ops.embedding import distance
 from tests.nn.conv.test_rgcn_conv import Watch
 
 N, R, D = 11, 3, 4

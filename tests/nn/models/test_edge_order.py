@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.paths.graph import PathGraph
 from pyg_relkg.triples import Triples
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pyg_relkg.neighbors import WATCHED, MessageGraph
-from pyg_relkg.nn.models.path_graph import PathGraph
+from pyg_relkg.nn.models.paths.graph import PathGraph
 from tests.nn.models.test_path_net import (
     NODES,
     assert_close,

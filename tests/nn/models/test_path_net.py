@@ -5,8 +5,10 @@ import torch
 import torch.nn.functional as F
 
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models import path_binding, path_graph, profiles
-from pyg_relkg.nn.models.path_net import PathNet
+from pyg_relkg.nn.models.paths import binding as path_binding
+from pyg_relkg.nn.models.paths import graph as path_graph
+from pyg_relkg.nn.models.paths import profiles
+from pyg_relkg.nn.models.paths.net import PathNet
 from pyg_relkg.ops import dispatch
 from pyg_relkg.triples import Triples
 

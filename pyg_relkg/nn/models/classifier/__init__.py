@@ -1,0 +1,1 @@
+"""The R-GCN paper's entity classifier."""

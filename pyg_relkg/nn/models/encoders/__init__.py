@@ -1,0 +1,1 @@
+"""Stacks of relational layers."""

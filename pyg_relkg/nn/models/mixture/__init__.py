@@ -1,0 +1,1 @@
+"""A path model and an embedding model as one."""

@@ -1,0 +1,143 @@
+"""What a path model knows of a batch of queries before, during and after its hops."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyg_relkg.nn.models.paths.graph import Sample
+from pyg_relkg.nn.models.paths.profiles import Profiles
+from pyg_relkg.ops.basic import pointers
+from pyg_relkg.ops.paths.hop import States
+from pyg_relkg.ops.paths.walk import Reach, locate, row_buckets
+
+EXCLUDED = -1e4
+"""The score of what is left out. It is finite, so that a query without negatives gives no NaN."""
+
+
+class Queries(NamedTuple):
+    """A batch of tail queries, encoded."""
+
+    anchor: Tensor  # [queries]
+    rel: Tensor  # [queries]
+    x: Tensor  # [queries, width], the anchor's first state
+    mix: Tensor  # [queries, 1 + rank], of each relation's basis
+    wanted: Tensor  # [queries, profile channels], the profile of a good answer
+    prior: Tensor  # [queries, buckets], by how many such queries a candidate already answers
+    log_rel: Tensor  # [queries], how likely a missing fact of the anchor is to have this relation
+
+    def starting_scores(self, profiles: Profiles, node: Tensor) -> Tensor:
+        """``[queries, C]`` scores before any path arrives, of ``[C]`` or ``[queries, C]`` ids."""
+        graph, profile = profiles.graph, profiles.vectors(node)
+        prior = self.prior.gather(1, graph.buckets(graph.reverse(self.rel), node).long())
+        if node.dim() == 1:
+            return prior.addmm(self.wanted, profile.T)
+        return prior + (profile * self.wanted.unsqueeze(1)).sum(2)
+
+
+class Frontier(NamedTuple):
+    """What one hop hands to the next."""
+
+    reach: Reach
+    score: Tensor  # [queries, columns], the running scores
+    states: States
+    node: Tensor  # [states]
+    h: Tensor  # [states, width]
+    gate: Tensor  # [states]
+    readout: Tensor  # [states], which adds to the score after the last hop
+
+    @staticmethod
+    def at_anchors(profiles: Profiles, queries: Queries) -> "Frontier":
+        graph, anchor = profiles.graph, queries.anchor
+        bucket = row_buckets(graph.adjacency, anchor, graph.reverse(queries.rel))
+        reach = Reach(anchor.int().unsqueeze(1), bucket.unsqueeze(1), torch.ones_like(anchor))
+        score = queries.starting_scores(profiles, anchor.unsqueeze(1))
+        states = States(torch.arange(len(anchor), device=anchor.device), torch.zeros_like(anchor))
+        zeros = queries.x.new_zeros(len(anchor))
+        return Frontier(reach, score, states, anchor, queries.x, zeros, zeros)
+
+
+class Scores(NamedTuple):
+    """Scores with and without the last states' read-out. The running ones chose the states."""
+
+    final: Tensor
+    running: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Propagation:
+    """What the hops have found."""
+
+    profiles: Profiles
+    queries: Queries
+    last: Frontier
+
+    @cached_property
+    def final(self) -> Tensor:
+        """``[queries, columns]``, the scores of the reached entities."""
+        return self.last.score.index_put(self.last.states, self._of_states.final)
+
+    def scores(self, node: Tensor) -> Scores:
+        """The scores of each query's own ``[queries, C]`` entities."""
+        column = locate(self.last.reach, node)
+        running = self._running(node, column)
+        state = self._state(column)
+        readout = self.last.readout.index_select(0, state.clamp(min=0).view(-1)).view_as(state)
+        return Scores(running + readout.where(state >= 0, 0), running)
+
+    def negatives(self, sample: Sample) -> tuple[Tensor, Scores]:
+        """The terms of a softmax over all entities but the graph's answers.
+
+        The entities with a state hold most of its mass, and ``sample`` stands in for the rest.
+        So few of the reached entities get a gradient, which makes the backward pass quick.
+
+        Returns:
+            The ``[queries, C]`` entities, and their scores.
+        """
+        queries, last = self.queries, self.last
+        drawn = sample.node.expand(len(queries.rel), -1)
+        column = locate(last.reach, drawn)
+        of_drawn = self._running(sample.node, column) + sample.log_weight
+        of_drawn = of_drawn.where(self._state(column) < 0, EXCLUDED)
+
+        node = torch.cat([self._by_query(last.node, 0), drawn], 1)
+        is_answer = self.profiles.graph.is_answer(queries.anchor, queries.rel, node)
+        final, running = (
+            torch.cat([self._by_query(score, EXCLUDED), of_drawn], 1).where(~is_answer, EXCLUDED)
+            for score in self._of_states
+        )
+        return node, Scores(final, running)
+
+    @cached_property
+    def _of_states(self) -> Scores:
+        score, (query, column) = self.last.score, self.last.states
+        running = score.view(-1).index_select(0, query * score.size(1) + column)
+        return Scores(running + self.last.readout, running)
+
+    @cached_property
+    def _states(self) -> Tensor:
+        """``[queries, columns]``: each reached entity's state, or -1."""
+        ids = torch.arange(len(self.last.h), dtype=torch.int32, device=self.last.h.device)
+        return torch.full_like(self.last.reach.node, -1).index_put_(self.last.states, ids)
+
+    @cached_property
+    def _place(self) -> Tensor:
+        """``[states]``: counts from 0 within each query."""
+        query, order = self.last.states.query.sort(stable=True)
+        place = torch.arange(len(query), device=query.device)
+        place -= pointers(query, len(self.queries.rel))[query]
+        return torch.empty_like(place).index_put_((order,), place)
+
+    def _by_query(self, values: Tensor, padding: float) -> Tensor:
+        """From ``[states]`` to ``[queries, most states]``."""
+        table = values.new_full((len(self.queries.rel), int(self._place.max()) + 1), padding)
+        return table.index_put((self.last.states.query, self._place), values)
+
+    def _state(self, column: Tensor) -> Tensor:
+        return self._states.gather(1, column.clamp(min=0)).where(column >= 0, -1)
+
+    def _running(self, node: Tensor, column: Tensor) -> Tensor:
+        start = self.queries.starting_scores(self.profiles, node)
+        return self.last.score.gather(1, column.clamp(min=0)).where(column >= 0, start)

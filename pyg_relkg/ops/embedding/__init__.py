@@ -1,0 +1,1 @@
+"""A training step of an embedding model."""

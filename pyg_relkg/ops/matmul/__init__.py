@@ -1,0 +1,1 @@
+"""Many matrix products at once."""

@@ -1,0 +1,1 @@
+"""A hop of the path model."""

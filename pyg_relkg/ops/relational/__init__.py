@@ -1,0 +1,1 @@
+"""The index work and the sums of the relational layers."""

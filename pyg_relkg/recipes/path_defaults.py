@@ -1,0 +1,187 @@
+"""The settings of a path model, chosen from its graph alone."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+
+from pyg_relkg.neighbors import MessageGraph
+from pyg_relkg.nn.models.paths.graph import PathGraph
+from pyg_relkg.ops.basic import pointers, sorted_values
+from pyg_relkg.ops.paths.walk import Reach, Senders, fanout, follow, locate
+from pyg_relkg.training.paths.objective import LAZY_FROM
+from pyg_relkg.triples import Triples
+
+SHAPES = {
+    3: ((64, 192, 128), 8000),
+    4: ((32, 64, 64, 64), 4000),
+    5: ((32, 64, 64, 64, 64), 4000),
+    6: ((16, 32, 64, 64, 64, 64), 2000),
+}
+"""By depth: the states that each hop adds, and the edges that it may follow."""
+LARGE_GRAPH_BUDGET = 500
+BATCH_SIZE, MIN_STEPS, EVAL_FACTOR = 128, 200, 2
+MAX_WEIGHT_DECAY = 0.3
+SMALL_GRAPH_TRIPLES = 50_000
+"""A smaller graph overfits soon, so it gets less time, a lower rate and averaged weights."""
+VALIDATION_SHARE = 0.08
+SURVEY_PAIRS, SURVEY_BUDGET, SURVEY_CAP = 128, 8000, 64
+
+# Seconds of one core of an AMD EPYC, at a width of 32. No clock is read, so runs repeat.
+PER_EDGE, PER_STATE, PER_STEP = 45e-9, 1e-6, 0.025
+PER_PROFILED_TRIPLE, PER_LAZY_PROFILE, PER_RANKED_ENTITY = 0.2e-6, 2.5e-6, 12e-9
+
+
+class Effort(NamedTuple):
+    """Training ends after ``seconds`` of one core, or ``passes`` over the triples both ways."""
+
+    seconds: int
+    passes: int  # More only learn a small graph by heart.
+    width: int
+
+
+DEFAULT, LONG = Effort(750, 3, 32), Effort(2700, 6, 64)
+
+
+@dataclass(frozen=True)
+class PathSettings:
+    """What :class:`PathNet`, its objective, its optimiser and its schedule take."""
+
+    hidden_channels: int
+    num_states: tuple[int, ...]
+    edge_budget: int
+    eval_factor: int
+    batch_size: int
+    epoch_size: int
+    epochs: int
+    lr: float
+    average: float
+    weight_decay: float
+    hide_pairs: bool
+    """Whether all triples between a query's entity and its answer hide."""
+    val_triples: int
+    """How many triples to rank after each epoch."""
+    decay: float = 0.5
+
+
+class Survey(NamedTuple):
+    """Means after each hop of a breadth-first search from one end of held-out triples."""
+
+    found: list[float]  # The share whose other end is reached
+    edges: list[float]  # Followed so far
+    reached: list[float]
+
+
+def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> PathSettings:
+    """Settings for training on ``graph``, so as to predict triples like ``val``.
+
+    Args:
+        graph: The training triples.
+        val: The validation triples, or none.
+        long: Whether to spend about 35 minutes of two cores at most, and not 10.
+    """
+    effort, survey = LONG if long else DEFAULT, survey_graph(graph, val)
+    num_states, budget = SHAPES[choose_depth(survey)]
+    # A batch hides its answers, which must leave most of a small graph in sight.
+    batch_size = min(BATCH_SIZE, max(4, len(graph.triples) // 32))
+    is_large = graph.num_nodes > LAZY_FROM
+    if is_large:  # Each entity that a batch reaches needs its profile computed.
+        num_states, budget = tuple(count // 2 for count in num_states), LARGE_GRAPH_BUDGET
+        batch_size = min(batch_size, BATCH_SIZE // 2)
+
+    # What one query costs.
+    edges = sum(min(budget, count) for count in survey.edges[: len(num_states)])
+    states = sum(map(min, accumulate(num_states), survey.reached))
+    hops = (PER_EDGE * edges + PER_STATE * states) * effort.width / 32
+    all_profiles = PER_PROFILED_TRIPLE * len(graph.triples) / batch_size
+    training = (
+        hops + PER_STEP / batch_size + (PER_LAZY_PROFILE * edges if is_large else all_profiles)
+    )
+    ranking = hops * EVAL_FACTOR / 2 + PER_RANKED_ENTITY * graph.num_nodes
+
+    steps_per_pass = max(1, 2 * len(graph.triples) / batch_size)
+    is_small = len(graph.triples) < SMALL_GRAPH_TRIPLES
+    allowed = effort.seconds / 8 if is_small else effort.seconds
+    steps = min(allowed / training / batch_size, max(effort.passes * steps_per_pass, MIN_STEPS))
+    seconds = steps * batch_size * training
+    epochs = 4 if seconds < DEFAULT.seconds / 4 else 8
+    lr, average = (0.01, 0.3) if is_small else (0.02, 0.0)
+    return PathSettings(
+        hidden_channels=effort.width,
+        num_states=num_states,
+        edge_budget=budget,
+        eval_factor=EVAL_FACTOR,
+        batch_size=batch_size,
+        epoch_size=batch_size * round(steps / epochs),
+        epochs=epochs,
+        lr=lr,
+        average=average,
+        # The weights forget in about one pass.
+        weight_decay=round(min(MAX_WEIGHT_DECAY, 1 / (lr * steps_per_pass)), 3),
+        hide_pairs=should_hide_pairs(graph, val),
+        val_triples=min(len(val), 1 + int(VALIDATION_SHARE * seconds / epochs / (2 * ranking))),
+    )
+
+
+def should_hide_pairs(graph: MessageGraph, val: Triples) -> bool:
+    """Whether held-out pairs are all but never linked in training, though training's often are.
+
+    Such a split is made on purpose, and training must resemble it.
+    """
+    if len(val) == 0 or len(graph.triples) == 0:
+        return False
+    pairs = sorted_values(graph.triples.pair_keys(graph.num_nodes))
+    count = pairs.unique_consecutive(return_counts=True)[1]
+    expected = len(val) * int(count[count > 1].sum()) / len(pairs)
+    held_out = val.pair_keys(graph.num_nodes)
+    linked = pairs[torch.searchsorted(pairs, held_out).clamp(max=len(pairs) - 1)] == held_out
+    return expected >= 10 and int(linked.sum()) < expected / 10
+
+
+def choose_depth(survey: Survey) -> int:
+    """One hop more than nearly all held-out pairs need, or fewer if that spreads too far."""
+    for depth in SHAPES:
+        is_deep_enough = survey.found[depth - 2] >= 0.93 * survey.found[-1]
+        if is_deep_enough or survey.edges[depth - 1] >= SURVEY_BUDGET:
+            return depth
+    return max(SHAPES)
+
+
+def survey_graph(graph: MessageGraph, val: Triples) -> Survey:
+    """Measures how far apart held-out pairs lie. Without any, it hides some training triples."""
+    index, source = PathGraph.of(graph), val if len(val) > 0 else graph.triples
+    if len(source) == 0:
+        raise ValueError("Expected at least one triple to choose settings from (got none)")
+    size = SURVEY_PAIRS if len(val) > 0 else min(SURVEY_PAIRS, 1 + len(source) // 20)
+    picked = torch.randint(len(source), (size,), generator=torch.Generator().manual_seed(0))
+    pairs = source[picked.to(index.device)].with_reverse(graph.num_relations)
+    hidden = pairs[:0]
+    if len(val) == 0:  # With their twins, as a drawn split would hold them out.
+        on_pair = torch.isin(source.pair_keys(graph.num_nodes), pairs.pair_keys(graph.num_nodes))
+        hidden = source[on_pair].with_reverse(graph.num_relations)
+    with index.hiding(index.edge_ids(hidden).unique()):
+        return _search(index, pairs)
+
+
+def _search(index: PathGraph, pairs: Triples) -> Survey:
+    node, survey = pairs.head.int().unsqueeze(1), Survey([], [], [])
+    first, total = torch.zeros(2, len(pairs), dtype=torch.long, device=index.device)
+    reach = Reach(node, torch.zeros_like(node, dtype=torch.uint8), first + 1)
+    for _ in range(max(SHAPES)):
+        column = torch.arange(reach.node.size(1), device=index.device)
+        is_new = (column >= first.unsqueeze(1)) & (column < reach.size.unsqueeze(1))
+        query, node = is_new.nonzero()[:, 0], reach.node[is_new].long()
+        edges = torch.zeros_like(first).index_add_(
+            0, query, fanout(index.adjacency, node, SURVEY_CAP)
+        )
+        edges, first = edges.clamp(max=SURVEY_BUDGET), reach.size
+        senders = Senders(pointers(query, len(pairs)), node, node)
+        _, reach = follow(
+            index.adjacency, reach, senders, pairs.rel, index.reverse(pairs.rel), edges, SURVEY_CAP
+        )
+        total = total + edges
+        is_found = locate(reach, pairs.tail.unsqueeze(1)) >= 0
+        for means, values in zip(survey, (is_found, total, reach.size), strict=True):
+            means.append(values.float().mean().item())
+    return survey

@@ -1,0 +1,1 @@
+"""A step of a classifier, and the choice of its weights."""

@@ -35,6 +35,7 @@ def layout(request, monkeypatch):
         monkeypatch.setattr(dispatch, "LARGE", 0)
         monkeypatch.setattr(products, "LEAST_COST", 0)
         monkeypatch.setattr(products, "mkl_ignores_avx512", lambda: True)
+        monkeypatch.setattr(products, "_compiles_with", lambda _: True)
         monkeypatch.setattr(products, "cpu_has_bfloat16", lambda: False)
     monkeypatch.setattr(grouped, "use_tiles", lambda device: request.param == "tiles")
 

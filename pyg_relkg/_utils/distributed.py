@@ -3,33 +3,21 @@
 import atexit
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add, itemgetter
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pyg_relkg._utils.local_ranks import LocalRanks
-
 T = TypeVar("T")
-MAX_STACKED_BYTES = 1 << 28
-"""A sum through shared memory holds a copy for each rank, so a larger one is sent instead."""
 CPU = torch.device("cpu")
 LOST = (
     "Lost contact with another process of this job. To go on from the last checkpoint, start it "
     "again with --out and --resume"
 )
-_local: LocalRanks | None = None
-"""The short way to the other ranks, if there is one. It is global, as the process group is."""
-
-
-class _Lost(ConnectionError):
-    """Has its explanation already."""
 
 
 @contextmanager
@@ -37,11 +25,11 @@ def _connection_errors(failure: str = LOST) -> Iterator[None]:
     """Turns a failed collective into a ``ConnectionError`` that says ``failure``."""
     try:
         yield
-    except (torch.OutOfMemoryError, _Lost):
+    except torch.OutOfMemoryError:
         raise
-    except (RuntimeError, OSError, EOFError) as error:
+    except (RuntimeError, OSError) as error:
         cause = (str(error) or "the connection was closed").splitlines()[0]
-        raise _Lost(f"{failure}. The cause: {cause}") from error
+        raise ConnectionError(f"{failure}. The cause: {cause}") from error
 
 
 @dataclass(frozen=True)
@@ -54,8 +42,6 @@ class World:
     @staticmethod
     def join() -> "World":
         """The process group that exists, or the one that the environment describes."""
-        global _local
-        _local = None
         if not (dist.is_available() and dist.is_initialized()):
             if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
                 return World()
@@ -70,9 +56,6 @@ class World:
         world = World(dist.get_rank(), dist.get_world_size())
         if world.size > 1 and _collective_device().type == "cuda":
             _use_local_gpu()
-        elif world.size > 1:
-            with _connection_errors():
-                _local = LocalRanks.connect(world.rank, world.gather)
         return world
 
     @property
@@ -81,13 +64,13 @@ class World:
         return slice(self.rank, None, self.size)
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over the ranks. It may overwrite ``tensor``."""
         if self.size == 1:
             return tensor
-        if local := _local_for(tensor):
-            with _connection_errors():
-                return torch.as_tensor(local.combine(tensor.numpy(), partial(reduce, add)))
-        self.sum_in_place([total := tensor.clone()])
-        return total
+        total = tensor.to(_collective_device(tensor.device))
+        with _connection_errors():
+            dist.all_reduce(total)
+        return total.to(tensor.device)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's small value."""
@@ -108,10 +91,7 @@ class World:
             except (ValueError, OSError) as error:
                 outcome[1] = error
         with _connection_errors():
-            if _local is not None:
-                outcome = _local.combine(outcome, itemgetter(0))
-            else:
-                dist.broadcast_object_list(outcome, 0)
+            dist.broadcast_object_list(outcome, 0)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]
@@ -140,32 +120,8 @@ class World:
             for module, state in zip(modules, states, strict=True):
                 module.set_rng_state(torch.from_numpy(state))
 
-    def sum_in_place(self, vectors: Sequence[Tensor]) -> None:
-        """Overwrites each of ``vectors`` with its sum over the ranks."""
-        size = self.size * sum(vector.nbytes for vector in vectors)
-        if size <= MAX_STACKED_BYTES and _local_for(*vectors):
-            stacks = self.concatenate([(vector[None], [1] * self.size) for vector in vectors])
-            for vector, stack in zip(vectors, stacks, strict=True):
-                torch.sum(stack, 0, out=vector)
-            return
-        for vector in vectors:
-            total = vector.to(_collective_device(vector.device))
-            with _connection_errors():
-                dist.all_reduce(total)
-            vector.copy_(total)
-
-    def concatenate(self, parts: Sequence[tuple[Tensor, list[int]]]) -> list[Tensor]:
-        """All ranks' rows of each part, which is this rank's rows and every rank's number of them.
-
-        The results are only to be read, and only until the next call of this or of a large sum.
-        """
-        if parts and (local := _local_for(*(own for own, _ in parts))):
-            with _connection_errors():
-                return local.concatenate(parts)
-        return [self._sent_rows(own, counts) for own, counts in parts]
-
-    def _sent_rows(self, own: Tensor, counts: list[int]) -> Tensor:
-        """Each rank sends straight into its place."""
+    def concatenate(self, own: Tensor, counts: list[int]) -> Tensor:
+        """All ranks' rows, given this rank's and every rank's number of them."""
         joined = own.new_empty(sum(counts), *own.shape[1:]).to(_collective_device(own.device))
         parts = joined.split(counts)
         parts[self.rank].copy_(own)
@@ -176,10 +132,6 @@ class World:
             for work in sending:
                 work.wait()
         return joined.to(own.device)
-
-
-def _local_for(*tensors: Tensor) -> LocalRanks | None:
-    return _local if all(tensor.is_cpu for tensor in tensors) else None
 
 
 def _leave() -> None:

@@ -2,12 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
 # A base class of ours between a layer and PyG's would make PyKEEN take the layer for one of PyG's,
 # and fail on import. So at run time this is a mixin.
 _Base: Any = MessagePassing if TYPE_CHECKING else object
+
+
+def sorted_edge_index(src: Tensor, dst: Tensor, ptr: Tensor, size: tuple[int, int]) -> EdgeIndex:
+    """The edges by target. PyG would compute ``ptr`` by an operation that Apple's MPS lacks."""
+    edges = EdgeIndex(
+        torch.stack([src, dst]).long()[:, dst.argsort()], sparse_size=size, sort_order="col"
+    )
+    edges._indptr = ptr
+    return edges
 
 
 class MessagePassingMixin(_Base):

@@ -1,7 +1,8 @@
-"""Chooses between a function's definition in PyTorch and its kernel, without importing Numba."""
+"""Chooses between a function's definition in PyTorch and its kernel, which is imported late."""
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -17,6 +18,12 @@ LARGE = 1 << 16
 """With fewer elements, a kernel would not earn back the time that loading it takes."""
 
 
+def uses_kernels() -> bool:
+    """False under ``RELKG_KERNELS=0``, which never imports Numba, or if Numba does not compile."""
+    is_off = os.environ.get("RELKG_KERNELS") == "0"
+    return not (is_off or importlib.import_module("numba").config.DISABLE_JIT)
+
+
 def with_kernel(definition: Callable[P, T], only_large: bool = False) -> Callable[P, T]:
     """Where it can, runs the function of the same name in the module ``<module>_kernel``."""
 
@@ -24,7 +31,7 @@ def with_kernel(definition: Callable[P, T], only_large: bool = False) -> Callabl
     def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
         tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, Tensor)]
         pays = not only_large or any(tensor.numel() >= LARGE for tensor in tensors)
-        if pays and not is_transforming() and all(map(suits_kernels, tensors)):
+        if pays and not is_transforming() and all(map(suits_kernels, tensors)) and uses_kernels():
             kernels = importlib.import_module(f"{definition.__module__}_kernel")
             return getattr(kernels, definition.__name__)(*args, **kwargs)
         return definition(*args, **kwargs)

@@ -1,19 +1,14 @@
 """What each rank of test_distributed.py checks. Every rank also works the answer out alone."""
 
-import errno
-import socket
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import torch
-import torch.distributed as dist
 from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg import sampling
-from pyg_relkg._utils import distributed
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.datasets import Family
 from pyg_relkg.runs.job import Job
@@ -67,11 +62,11 @@ def check_exchange(world):
     for counts in [0, 0], [3, 0], [0, 5], [70_000, 90_001], [1, 2]:
         rows = [torch.arange(3.0 * n).view(n, 3) + 0.5 * rank for rank, n in enumerate(counts)]
         own = rows[world.rank]
-        joined = world.concatenate([(own[:, 0].long(), counts), (own, counts)])
+        joined = [world.concatenate(part, counts) for part in (own[:, 0].long(), own)]
         assert joined[0].equal(torch.cat(rows)[:, 0].long()) and joined[1].equal(torch.cat(rows))
 
     vectors = [torch.arange(5.0) * (1 + world.rank), torch.ones(300_000).double()]
-    world.sum_in_place(vectors)
+    vectors = list(map(world.sum, vectors))
     assert vectors[0].tolist() == [0, 3, 6, 9, 12] and (vectors[1] == 2).all()
     assert world.sum(torch.tensor(1.5 + world.rank)).equal(torch.tensor(4.0))
 
@@ -134,29 +129,10 @@ def check_runs(world, folder):
         assert len(relkg.train(SMALL, "complex", epochs=1, distributed=False, **QUIET).history) == 1
 
 
-def check_short_way(world):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dist, "broadcast", None)
-        patch.setattr(dist, "broadcast_object_list", None)
-        patch.setattr(dist, "all_reduce", reduce := Mock(wraps=dist.all_reduce))
-        check_exchange(world)
-        assert reduce.call_count == 0
-        patch.setattr(distributed, "MAX_STACKED_BYTES", 1 << 20)
-        check_exchange(world)
-        assert reduce.call_count == 2
-
-
 if __name__ == "__main__":
-    socket.setdefaulttimeout(60)  # As scripts that download do.
     world = World.join()
-    if sys.platform == "linux":
-        check_short_way(world)
+    check_exchange(world)
     with pytest.MonkeyPatch.context() as patch:
         check_gradients(world, patch)
-        # The second rank looks for the first one's socket in vain, as on another machine.
-        patch.setattr(socket.socket, "connect_ex", lambda *_: errno.ENOENT)
-        assert World.join() == world and distributed._local is None
-        check_gradients(world, patch)
-        check_exchange(world)
-    check_runs(World.join(), Path(sys.argv[1]))
+    check_runs(world, Path(sys.argv[1]))
     Path(sys.argv[1], f"passed{world.rank}").touch()

@@ -23,6 +23,7 @@ def route(request, monkeypatch):
     """The kernel compiles for any CPU, so it is tested on all."""
     monkeypatch.setattr(products, "LEAST_COST", 0)
     monkeypatch.setattr(products, "mkl_ignores_avx512", lambda: request.param == "kernel")
+    monkeypatch.setattr(products, "_compiles_with", lambda _: True)
     launches, launch = [], products_kernel.launch
     monkeypatch.setattr(products_kernel, "launch", lambda *a: launches.append(launch(*a)))
     before = torch.get_num_threads()

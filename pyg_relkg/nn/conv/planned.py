@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
-from pyg_relkg._utils.pyg_internals import MessagePassingMixin
+from pyg_relkg._utils.pyg_internals import MessagePassingMixin, sorted_edge_index
 from pyg_relkg.nn.conv.subclassing import overrides
+from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.relational.pairs import Shape
 from pyg_relkg.ops.relational.plan import Plan, plan_for
 
@@ -35,14 +36,14 @@ class PlannedMixin(MessagePassingMixin):
         plan: Any = None,
         **inputs: Any,
     ) -> Tensor:
-        """Calls ``propagate`` so that it goes to ``message_and_aggregate``, with the ``plan``."""
+        """Calls ``message_and_aggregate`` with the ``plan``, and then ``update``."""
         if plan is None:
             self._plan = plan = plan_for(src, dst, rel, shape, self._plan)
-        # Sorted edges make `propagate` take its fused path. Ours never reads them.
-        is_ours = type(self).message_and_aggregate.__module__.startswith("pyg_relkg.")
-        is_watched = self.has_fused_hooks() or not is_ours
-        edges = torch.stack([src, dst] if is_watched else [src[:0], dst[:0]]).long()
-        edges = EdgeIndex(edges[:, edges[1].argsort()], sparse_size=shape[:2], sort_order="col")
+        steps = self.propagate, self.message_and_aggregate, self.update
+        if not self.has_fused_hooks() and all(map(_is_built_in, steps)):
+            # Nobody watches, and on a small graph `propagate` takes as long as the sums.
+            return self.update(self.message_and_aggregate(None, plan=plan, planned=None, **inputs))
+        edges = sorted_edge_index(src, dst, pointers(dst.long(), shape.num_targets), shape[:2])
         return self.propagate(edges, plan=plan, planned=edges, **inputs)
 
     @staticmethod
@@ -71,3 +72,7 @@ class PlannedMixin(MessagePassingMixin):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_plan": None}
+
+
+def _is_built_in(method: Any) -> bool:
+    return getattr(method, "__module__", "").startswith(("pyg_relkg.", "torch_geometric."))

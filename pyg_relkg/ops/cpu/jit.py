@@ -2,9 +2,6 @@
 
 Kernels are serial and release the GIL, and torch's threads share the work. Numba's own
 threads would reset torch's thread count, and are safe neither after a fork nor among threads.
-
-Numba's cache notices changes only to a kernel's own file. After editing what a kernel imports,
-delete the ``.nbi`` files in ``__pycache__``.
 """
 
 from collections.abc import Callable
@@ -16,7 +13,9 @@ from numba.core import event
 from numpy import ndarray as Array
 from torch import Tensor
 
+from pyg_relkg._utils.numba_internals import keep_on_disk
 from pyg_relkg._utils.text import say
+from pyg_relkg.ops import source_version
 from pyg_relkg.ops.cpu.simd import prefetch
 from pyg_relkg.ops.cpu.threads import in_threads
 
@@ -48,10 +47,10 @@ event.register("numba:compile", _NOTICE)
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compiles ``function`` at its first call, and caches it on disk where that is possible."""
     message = "Compiling the CPU kernels once, which takes a few seconds"
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
     try:
-        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # Numba found no folder to write to.
-        compiled = numba.njit(function, nogil=True, error_model="numpy")
+        keep_on_disk(compiled, source_version)
+    except RuntimeError:
         message += ". To keep them for later runs, set NUMBA_CACHE_DIR to a writable folder"
     _NOTICE.messages[compiled] = message
     return compiled

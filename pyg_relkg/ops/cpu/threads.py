@@ -6,8 +6,9 @@ loaded GNU OpenMP, work runs in those same threads, and torch's operations are s
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -26,18 +27,24 @@ def in_threads(function: Callable[[T], object], items: Iterable[T]) -> None:
     """Calls ``function`` on each item, in whichever thread is free."""
     left, errors, threads = iter(list(items)), [], torch.get_num_threads()
 
-    def work(_: object = None) -> None:
+    def work() -> Iterator[None]:
         try:
+            yield
             for item in left:
                 function(item)
         except BaseException as error:  # It cannot cross a C call, so it is raised below.
             errors.append(error)
 
+    # Ctrl-C can strike as a function is entered, before its `try`. So the threads resume
+    # generators that already wait inside it, and get there through built-in functions alone.
+    workers = [work() for _ in range(threads)]
+    for worker in workers:
+        next(worker)
     if _OPENMP_PARALLEL is not None:
-        _OPENMP_PARALLEL(_WORK(work), None, threads, 0)
+        _OPENMP_PARALLEL(_WORK(partial(next, map(next, workers))), None, threads, 0)
     else:
         with ThreadPoolExecutor(threads) as pool:  # No thread outlives the call, or meets a fork.
-            pool.map(work, range(threads))
+            pool.map(list, workers)
     if errors:
         raise errors[0]
 
@@ -47,11 +54,8 @@ def run_products(job: Callable[[int], object], costs: Sequence[int], device: tor
 
     Threads that each take whole products are half again as fast as threads that share each one.
     """
-    total, threads, is_inference = (
-        sum(costs),
-        torch.get_num_threads(),
-        torch.is_inference_mode_enabled(),
-    )
+    total, threads = sum(costs), torch.get_num_threads()
+    is_inference = torch.is_inference_mode_enabled()
     can_share = device.type == "cpu" and threads > 1 and _OPENMP_PARALLEL is not None
     most = total / (2 * threads) if can_share and total >= LEAST_MEAN_COST * len(costs) else -1
 

@@ -13,6 +13,7 @@ from pyg_relkg._utils.torch_internals import (
     onednn_linear,
 )
 from pyg_relkg.ops.cpu.threads import run_products
+from pyg_relkg.ops.dispatch import uses_kernels
 from pyg_relkg.ops.matmul.matrices import Matrices, listed, whole
 
 LEAST_COST = 1 << 22
@@ -55,7 +56,8 @@ def multiply(
     if _suits_kernel(a, b, out):
         from pyg_relkg.ops.matmul import products_kernel
 
-        return products_kernel.multiply(a, b, out, factor, adds, may_round and cpu_has_bfloat16())
+        rounds = may_round and cpu_has_bfloat16() and _compiles_with("avx512bf16")
+        return products_kernel.multiply(a, b, out, factor, adds, rounds)
     is_batch = all(isinstance(x, Tensor) and x.dim() == 3 for x in (a, b, out))  # One `bmm`.
     lists = ([whole(x).detach()] if is_batch else listed(x) for x in (a, b, out))
     jobs = [job for job in zip(*lists, strict=True) if job[2].numel() > 0]
@@ -87,7 +89,16 @@ def _suits_kernel(a: Matrices, b: Matrices, out: Matrices) -> bool:
         and result.stride(-1) == 1
         and not (is_transforming() or any(map(Tensor.is_neg, tensors)))
         and mkl_ignores_avx512()
+        and _compiles_with("avx512f")
     )
+
+
+def _compiles_with(feature: str) -> bool:
+    if not uses_kernels():
+        return False
+    from pyg_relkg._utils.numba_internals import compiles_with
+
+    return compiles_with(feature)
 
 
 def rounding(x: Tensor, cost: int, is_training: bool) -> AbstractContextManager:

@@ -37,6 +37,5 @@ class DensePlan:
         rows = rows.to(x.dtype).view(self.shape.num_targets, -1)
         if weight.dim() == 3:
             return rows @ weight.flatten(0, 1)
-        return torch.einsum("nrbi,rbio->nbo", rows.unflatten(1, weight.shape[:3]), weight).flatten(
-            1
-        )
+        blocks = rows.unflatten(1, weight.shape[:3])
+        return torch.einsum("nrbi,rbio->nbo", blocks, weight).flatten(1)

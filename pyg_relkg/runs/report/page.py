@@ -55,9 +55,7 @@ def write(
         for name, part in run.metrics.get("parts", {}).items()
         for split in held_out
     ]
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, ""), autoescape=True
-    )
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     pages.filters["cell"] = _cell
     page = pages.get_template("page.html").render(
         title=title,

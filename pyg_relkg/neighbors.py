@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg._utils.torch_internals import tensor_version
-from pyg_relkg.ops.basic import check_range, expand_ranges, pointers, sorted_values
+from pyg_relkg.ops.basic import check_range, expand_ranges, key_ranges, pointers, sorted_values
 from pyg_relkg.triples import Triples, check_key_size
 
 CHUNK_EDGES = 1 << 20
@@ -218,9 +218,7 @@ class NeighborSampler:
         return self._keys[position], target, (count / most).clamp(min=1)[target] if is_cut else None
 
     def _positions(self, triples: Triples) -> Tensor:
-        keys = self._keys_of(triples).unique()
-        low, high = (torch.searchsorted(self._keys, keys, right=right) for right in (False, True))
-        return expand_ranges(low, high - low)[1]
+        return expand_ranges(*key_ranges(self._keys, self._keys_of(triples).unique(), 1))[1]
 
     def _keys_of(self, triples: Triples) -> Tensor:
         """An integer for each edge and reverse, which orders them by target, relation, source."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyg_relkg.ops.basic import check_range, expand_ranges, sorted_distinct
+from pyg_relkg.ops.basic import check_range, expand_ranges, find_keys, key_ranges, sorted_distinct
 
 SIDES = ("tail", "head")
 """The ends that a query can ask for, in the order in which they are ranked."""
@@ -45,6 +45,12 @@ class Triples:
     def from_edges(edge_index: Tensor, edge_type: Tensor) -> "Triples":
         """Returns the triples of PyG's ``edge_index`` and ``edge_type``."""
         return Triples(edge_index[0].long(), edge_type.long(), edge_index[1].long())
+
+    @staticmethod
+    def of_queries(anchor: Tensor, rel: Tensor, node: Tensor) -> "Triples":
+        """Returns each query with each of its ``[queries, C]`` entities, row by row."""
+        head, rel = (ids.repeat_interleave(node.size(1)) for ids in (anchor, rel))
+        return Triples(head, rel, node.flatten())
 
     @staticmethod
     def cat(parts: Iterable["Triples"]) -> "Triples":
@@ -131,15 +137,11 @@ class TripleIndex:
 
     def contains(self, triples: Triples) -> Tensor:
         """Returns whether the set holds each triple."""
-        keys = triples.keys(self.num_nodes)
-        if self.keys.numel() == 0:
-            return torch.zeros_like(keys, dtype=torch.bool)
-        return self.keys[torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)] == keys
+        return find_keys(self.keys, triples.keys(self.num_nodes))[1]
 
     def are_answers(self, anchor: Tensor, rel: Tensor, node: Tensor) -> Tensor:
         """Returns whether the set links each query to each of its ``[queries, C]`` entities."""
-        head, rel = (ids.repeat_interleave(node.size(1)) for ids in (anchor, rel))
-        return self.contains(Triples(head, rel, node.flatten())).view_as(node)
+        return self.contains(Triples.of_queries(anchor, rel, node)).view_as(node)
 
     def without(self, other: "TripleIndex") -> "TripleIndex":
         """Returns the set without the triples of ``other``, all of which it must hold."""
@@ -159,10 +161,10 @@ class TripleIndex:
     def sample(self, rel: int, size: int) -> Triples:
         """Returns up to ``size`` triples of one relation, evenly spaced in their order."""
         nodes = self.num_nodes
-        start, end = torch.searchsorted(
-            self.keys, self.keys.new_tensor([rel, rel + 1]) * nodes**2
-        ).tolist()
-        keys = self.keys[start : end : 1 + (end - start) // size]
+        start, count = map(
+            int, key_ranges(self.keys, self.keys.new_tensor(rel * nodes**2), nodes**2)
+        )
+        keys = self.keys[start : start + count : 1 + count // size]
         return Triples(keys // nodes % nodes, torch.full_like(keys, rel), keys % nodes)
 
     def first_key(self, anchor: Tensor, rel: Tensor) -> Tensor:
@@ -171,9 +173,7 @@ class TripleIndex:
 
     def counts(self, anchor: Tensor, rel: Tensor) -> Tensor:
         """Returns how many answers each query has."""
-        first = self.first_key(anchor, rel)
-        start, end = (torch.searchsorted(self.keys, first + n) for n in (0, self.num_nodes))
-        return end - start
+        return key_ranges(self.keys, self.first_key(anchor, rel), self.num_nodes)[1]
 
     def answers(
         self, anchor: Tensor, rel: Tensor, among: slice = slice(None)
@@ -181,9 +181,7 @@ class TripleIndex:
         """Returns the known answers, as (the query's position, the answer's position ``among``)."""
         low, high, _ = among.indices(self.num_nodes)
         first = self.first_key(anchor, rel) + low
-        start = torch.searchsorted(self.keys, first)
-        count = torch.searchsorted(self.keys, first + (high - low)) - start
-        query, position = expand_ranges(start, count)
+        query, position = expand_ranges(*key_ranges(self.keys, first, high - low))
         return query, self.keys[position] - first[query]
 
 

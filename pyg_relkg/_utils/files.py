@@ -62,7 +62,10 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
             safe = frame.copy()
             for name, column in texts.items():
                 safe[name] = column
-            safe.rename(columns=_as_text).to_csv(partial, index=False)
+            text = "".join([*map(str, frame.columns), *map(str, texts.to_numpy().flat)])
+            # Without a byte order mark, Excel reads all but ASCII in the system's old encoding.
+            encoding = "ascii" if text.isascii() else "utf-8-sig"
+            safe.rename(columns=_as_text).to_csv(partial, index=False, encoding=encoding)
 
 
 def _as_text(cell: object) -> object:

@@ -98,6 +98,9 @@ class Settings(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Settings({self._values})"
 
+    def replace(self, **changes: Any) -> "Settings":
+        return Settings(self._values | changes)
+
     def group(self, cls: type[G]) -> G:
         """Returns one group of the settings. Those that are not read keep their default."""
         return cls(**{name: self[name] for name in settings_of(cls) if name in self})

@@ -7,6 +7,8 @@ import unicodedata
 import warnings
 from collections.abc import Iterable
 
+from tqdm import tqdm
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -31,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    tqdm.write(printable(text), file=sys.stderr)  # Above any bar.
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:

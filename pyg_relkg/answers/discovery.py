@@ -80,13 +80,13 @@ def _highest(ceiling: Tensor, count: int) -> Tensor:
     return best[ceiling[best] > -torch.inf]
 
 
-def surveyed_links(predictor: Predictor, wanted: Mapping[int, int]) -> Judged:
-    """Returns up to ``wanted[r]`` new links of each relation, from a sample of likely queries."""
+def surveyed_links(predictor: Predictor, wanted: Mapping[int, int], most: int) -> Judged:
+    """Returns up to ``wanted[r]`` new links of each relation, from ``most`` likely queries."""
     graph, relations = predictor.graph, list(wanted)
     anchor, rel, count = draw_queries(graph, graph.seen_on("cpu"), SURVEY_DRAWS, relations)
     forward = rel % graph.num_relations
     size = max(SURVEY_QUERIES, QUERIES_PER_RELATION * len(relations))
-    size = min(size, max(len(relations), VALIDATION_SCORES // graph.num_nodes // 4))
+    size = min(size, max(len(relations), min(most, VALIDATION_SCORES // graph.num_nodes // 4)))
     # Each relation gets an equal share of the queries.
     rows = weighted_sample(count / forward.bincount(count)[forward], size)[0].sort().values
     if len(rows) == 0:

@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 
 from pyg_relkg.api.training import train
-from pyg_relkg.config.settings import checked, given_settings
-from pyg_relkg.recipes.resolver import as_factory
+from pyg_relkg.config.settings import checked
+from pyg_relkg.recipes.lookup import as_factory
+from pyg_relkg.recipes.resolving import given_settings
 from pyg_relkg.runs.link_run import LinkRun
 
 COLUMNS = "mrr", "mrr_interval_low", "mrr_interval_high", "hits@1", "hits@10"
@@ -49,7 +50,7 @@ def compare(
             checked("link", {"model": model})
     given = given_settings("link", options.get("config"), {"minutes": minutes})
     options |= {"minutes": given.get("minutes", MINUTES)}
-    options |= {"resume": out is not None and not options.get("overwrite")}
+    options["resume"] = options.get("resume") or (out is not None and not options.get("overwrite"))
     rows, splits = [], []
     for model in models:
         folder = None if out is None else Path(out, re.sub(r"[^\w.+-]", "-", model))

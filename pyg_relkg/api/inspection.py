@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.text import say
 from pyg_relkg.config.models import HEADS
 from pyg_relkg.data.inspection import describe
 from pyg_relkg.opening import open_graph
 
 
+@own_context()
 def inspect(data: Any, verbose: bool = True, **options: Any) -> dict[str, Any]:
     """Describes a graph, to help with choosing a model.
 

@@ -3,15 +3,17 @@
 import warnings
 from pathlib import Path
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.seeding import without_random_weights
 from pyg_relkg.recipes.classifier import ClassifierRecipe
-from pyg_relkg.recipes.resolver import Factory, as_factory, link_recipe
+from pyg_relkg.recipes.lookup import Factory, as_factory, link_recipe
 from pyg_relkg.runs.classifier_run import ClassifierRun
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.runs.store.folder import RunFolder
 
 
+@own_context()
 def load(
     path: str | Path, device: str = "cpu", model: str | Factory | None = None
 ) -> LinkRun | ClassifierRun:
@@ -43,5 +45,5 @@ def load(
             run = LinkRun(recipe, recipe.settings(saved), place, lag)
     run.restore(folder)
     if not manifest["finished"]:
-        warnings.warn(f"{path} is unfinished: these are its best weights so far", stacklevel=2)
+        warnings.warn(f"{path} is unfinished: these are its best weights so far", stacklevel=3)
     return run

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch_geometric.data import HeteroData
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.text import say
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.hetero import to_hetero_data
@@ -11,6 +12,7 @@ from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.read import read_graph
 
 
+@own_context()
 def read_triples(
     source: Any,
     *,

@@ -3,16 +3,20 @@
 import dataclasses
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.distributed import ALONE, World
-from pyg_relkg._utils.settings import Settings, settings_of
+from pyg_relkg._utils.progress import is_reporting, reporting, tell
+from pyg_relkg._utils.settings import settings_of
 from pyg_relkg._utils.text import note_lookalikes
 from pyg_relkg.api.loading import load
 from pyg_relkg.config.defaults import section
 from pyg_relkg.config.models import CUSTOM
-from pyg_relkg.config.settings import RATIOS, Updating, given_settings
+from pyg_relkg.config.settings import RATIOS, Updating
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.examples import all_for_training, given_examples, with_test_examples
@@ -25,11 +29,12 @@ from pyg_relkg.data.preparation import split_ratios, with_splits
 from pyg_relkg.data.split_notes import split_notes
 from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.recipes.classifier import ClassifierRecipe
-from pyg_relkg.recipes.rehearsal import rehearsal_recipe
-from pyg_relkg.recipes.resolver import Factory, as_factory, link_recipe
+from pyg_relkg.recipes.lookup import Factory, as_factory, link_recipe, rehearsal_recipe
+from pyg_relkg.recipes.resolving import given_settings, update_settings
 from pyg_relkg.recipes.start import Start, update_defaults
 from pyg_relkg.runs.classifier_run import ClassifierRun
-from pyg_relkg.runs.growing import applied, read_change, update_settings
+from pyg_relkg.runs.course import Turn, link_turns
+from pyg_relkg.runs.growing import applied, read_change
 from pyg_relkg.runs.job import Job
 from pyg_relkg.runs.layout import Layout
 from pyg_relkg.runs.link_run import LinkRun
@@ -89,28 +94,27 @@ def train(
     given |= {"model": CUSTOM} if factory else {}
     if of_update := sorted(given.keys() & settings_of(Updating)):
         raise ValueError(f"'{of_update[0]}' is a setting of update, and not of train")
-    job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
+    with _working(verbose, distributed) as world:
+        job = Job("link", given, out, resume, overwrite, world)
 
-    tables = Annotations(names, name_columns, features, feature_columns, _encoding(reading))
-    whole = tables.added_to(_read(data, reading))
-    graph = saved_graph(job, whole) or with_splits(whole, job.values)
-    recipe = link_recipe(graph, job.values, factory)
-    rehearsal = rehearsal_recipe(recipe, job.values)
-    chosen = job.settings(rehearsal or recipe, split_ratios(whole, job.values))
-    if rehearsal is not None and job.saved is None:
-        chosen = Settings(
-            {**chosen, **update_defaults(rehearsal.graph, graph, Lag(added=rehearsal.graph.val))}
-        )
-    run = LinkRun(recipe, chosen, job.device)
-    run.source, run.layout = data_name(data), Layout.of(whole, reading)
-    if rehearsal is not None:
-        run.rehearse(rehearsal)
+        tables = Annotations(names, name_columns, features, feature_columns, _encoding(reading))
+        whole = tables.added_to(_read(data, reading))
+        graph = saved_graph(job, whole) or with_splits(whole, job.values)
+        recipe = link_recipe(graph, job.values, factory)
+        rehearsal = rehearsal_recipe(recipe, job.values)
+        chosen = job.settings(rehearsal or recipe, split_ratios(whole, job.values))
+        if rehearsal is not None and job.saved is None:
+            lag = Lag(added=rehearsal.graph.val)
+            chosen = chosen.replace(**update_defaults(rehearsal.graph, graph, lag))
+        run = LinkRun(recipe, chosen, job.device)
+        run.source, run.layout = data_name(data), Layout.of(whole, reading)
 
-    for note in [whole.origin, *split_notes(whole, graph, job.values)] if job.verbose else ():
-        job.say(note)
-    if callback is not None and len(graph.val) == 0:
-        warnings.warn("Without a validation split, the callback is never called", stacklevel=2)
-    return job.execute(run, callback)
+        tell(whole.origin)
+        for note in split_notes(whole, graph, job.values) if is_reporting() else ():
+            tell(note)
+        if callback is not None and len(graph.val) == 0:
+            warnings.warn("Without a validation split, the callback is never called", stacklevel=2)
+        return job.execute(run, link_turns(run, rehearsal), callback)
 
 
 def update(
@@ -150,11 +154,7 @@ def update(
     old = load(run, model=model) if isinstance(run, str | os.PathLike) else run
     if not isinstance(old, LinkRun):
         raise ValueError("Only a link prediction run can be updated. Train a classifier anew")
-    if (
-        out is not None
-        and old.path is not None
-        and Path(out).expanduser().resolve() == old.path.resolve()
-    ):
+    if out is not None and old.path and Path(out).expanduser().resolve() == old.path.resolve():
         raise ValueError(f"An update goes into a new folder, and {out} is the old run's")
     old.check_trained()
     annotations, options = Annotations.among(options)
@@ -165,33 +165,34 @@ def update(
     if data is None and (replace or not (remove is not None or given or is_behind or has_tables)):
         raise ValueError("Expected DATA with new facts, or --remove with facts to remove")
 
-    change = read_change(old.graph, old.layout, data, remove, reading)
-    change = dataclasses.replace(change, replaces=replace, new_types=new_types)
-    changed = applied(change, old.graph, annotations)
-    if change.added is not None:
-        _note_lookalikes(change.added)
-    if given.get("all_facts", old.settings.all_facts):
-        changed = changed._replace(graph=with_splits(changed.graph, {"all_facts": True}))
-    graph, lag = changed.graph, old.lag.after(old.graph, changed)
-    given = update_settings(old.settings, update_defaults(old.graph, graph, lag), given)
-    job = Job("link", given, out, resume, overwrite, verbose, _world(distributed))
-    recipe = link_recipe(graph, job.values, old.recipe.factory)
-    chosen = job.settings(recipe, {name: given[name] for name in RATIOS if name in given})
-    new = LinkRun(recipe, chosen, job.device, lag.caught_up())
-    new.source = " and ".join(dict.fromkeys(filter(None, [old.source, data_name(data)])))
-    new.layout = old.layout
+    with _working(verbose, distributed) as world:
+        change = read_change(old.graph, old.layout, data, remove, reading)
+        change = dataclasses.replace(change, replaces=replace, new_types=new_types)
+        changed = applied(change, old.graph, annotations)
+        if change.added is not None:
+            _note_lookalikes(change.added)
+        if given.get("all_facts", old.settings.all_facts):
+            changed = changed._replace(graph=with_splits(changed.graph, {"all_facts": True}))
+        graph, lag = changed.graph, old.lag.after(old.graph, changed)
+        given = update_settings(old.settings, update_defaults(old.graph, graph, lag), given)
+        job = Job("link", given, out, resume, overwrite, world)
+        recipe = link_recipe(graph, job.values, old.recipe.factory)
+        chosen = job.settings(recipe, {name: given[name] for name in RATIOS if name in given})
+        new = LinkRun(recipe, chosen, job.device, lag.caught_up())
+        new.source = " and ".join(dict.fromkeys(filter(None, [old.source, data_name(data)])))
+        new.layout = old.layout
 
-    keeps_mix = chosen.get("mix_weight") == old.settings.get("mix_weight")
-    moves_little = chosen.get("update_reach", 1) < SMALL_REACH
-    # A new relation takes a share of what the path model gave the others.
-    moves_little &= graph.num_relations == old.graph.num_relations and not changed.is_split_alike
-    cannot_refit = len(graph.val) == 0
-    calibration = old.calibration if keeps_mix and (cannot_refit or moves_little) else None
-    new.start_from(Start(old.model, old.graph, graph, changed.node, lag), calibration)
-    if calibration is None and (rehearsal := rehearsal_recipe(recipe, chosen)) is not None:
-        new.rehearse(rehearsal)
-    job.say(changed.summary)
-    return job.execute(new, callback)
+        keeps_mix = chosen.get("mix_weight") == old.settings.get("mix_weight")
+        moves_little = chosen.get("update_reach", 1) < SMALL_REACH
+        # A new relation takes a share of what the path model gave the others.
+        moves_little &= graph.num_relations == old.graph.num_relations
+        moves_little &= not changed.is_split_alike
+        cannot_refit = len(graph.val) == 0
+        calibration = old.calibration if keeps_mix and (cannot_refit or moves_little) else None
+        rehearsal = rehearsal_recipe(recipe, chosen) if calibration is None else None
+        start = Start(old.model, old.graph, graph, changed.node, lag)
+        tell(changed.summary)
+        return job.execute(new, link_turns(new, rehearsal, start, calibration), callback)
 
 
 def classify(
@@ -225,30 +226,34 @@ def classify(
     """
     reading, settings = _reading_and_settings(options)
     given = given_settings("classify", config, settings)
-    job = Job("classify", given, out, resume, overwrite, verbose, _world(distributed))
+    with _working(verbose, distributed) as world:
+        job = Job("classify", given, out, resume, overwrite, world)
 
-    encoding = _encoding(reading)
-    annotations = Annotations(names, name_columns, features, feature_columns, encoding)
-    graph = annotations.added_to(_read(data, reading))
-    sources = [labels] if test is None else [labels, test]
-    tables = [read_labels(each, graph.names, encoding, True, label_columns) for each in sources]
-    examples, ratios = given_examples(graph, *(table.frame for table in tables)), {}
-    if job.values["all_facts"]:
-        examples = all_for_training(examples)
-    elif not examples["test"]:
-        ratios = {"test_ratio": (section("classify-split") | job.values)["test_ratio"]}
-        examples = with_test_examples(examples, ratios["test_ratio"], job.values["seed"])
-    recipe = ClassifierRecipe(graph, examples, job.world)
-    run = ClassifierRun(recipe, job.settings(recipe, ratios), job.device)
-    run.source = data_name(data)
+        encoding = _encoding(reading)
+        annotations = Annotations(names, name_columns, features, feature_columns, encoding)
+        graph = annotations.added_to(_read(data, reading))
+        sources = [labels] if test is None else [labels, test]
+        tables = [read_labels(each, graph.names, encoding, True, label_columns) for each in sources]
+        examples, ratios = given_examples(graph, *(table.frame for table in tables)), {}
+        if job.values["all_facts"]:
+            examples = all_for_training(examples)
+        elif not examples["test"]:
+            ratios = {"test_ratio": (section("classify-split") | job.values)["test_ratio"]}
+            examples = with_test_examples(examples, ratios["test_ratio"], job.values["seed"])
+        recipe = ClassifierRecipe(graph, examples, job.world)
+        run = ClassifierRun(recipe, job.settings(recipe, ratios), job.device)
+        run.source = data_name(data)
 
-    for note in graph.origin, *(table.origin for table in tables):
-        job.say(note)
-    return job.execute(run)
+        for note in graph.origin, *(table.origin for table in tables):
+            tell(note)
+        return job.execute(run, [Turn(run, run.settings)])
 
 
-def _world(distributed: bool) -> World:
-    return World.join() if distributed else ALONE
+@contextmanager
+def _working(verbose: bool, distributed: bool) -> Iterator[World]:
+    world = World.join() if distributed else ALONE
+    with own_context(), reporting(verbose and world.rank == 0, "Reading and setting up"):
+        yield world
 
 
 def _reading_and_settings(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

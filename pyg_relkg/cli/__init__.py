@@ -6,16 +6,14 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 
 from pyg_relkg._utils.text import say
 from pyg_relkg.cli.parser import parser
 
-SHARED = ("train", "update", "classify", "compare", "evaluate")
+TRAINING = "train", "update", "classify", "compare"
+SHARED = *TRAINING, "evaluate"
 """The commands that the processes of a ``torchrun`` job share. The first does the others alone."""
-
-
-def is_first_process() -> bool:
-    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
 def program() -> int:
@@ -35,23 +33,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
     # Large tensors then sit on huge pages, which saves a fault for every 4 KiB of each.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    command, is_first = options.pop("command"), is_first_process()
+    command = options.pop("command")
+    is_first = os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
     if not is_first and command not in SHARED:
         return 0
     try:
+        from pyg_relkg._utils.devices import memory_advice
         from pyg_relkg.cli import commands
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ExitStack() as stack:
+            stack.enter_context(memory_advice("Try --device cpu, or a machine with more"))
             warnings.showwarning = lambda message, *_, **__: say(f"Note: {message}")
             if not is_first:
-                warnings.simplefilter("ignore")
+                stack.enter_context(redirect_stdout(io.StringIO()))
+                stack.enter_context(redirect_stderr(io.StringIO()))
             getattr(commands, command)(**options)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        say("Interrupted. To go on with a training run, repeat its command with --out and --resume")
+        advice = ". To go on, repeat the command with its folder as --out, and --resume"
+        say(f"Interrupted{advice if command in TRAINING else ''}")
         return 130
     except (ValueError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError) as error:
         message = str(error) or type(error).__name__

@@ -11,26 +11,11 @@ from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.files import TABLE_SUFFIXES, output_path, write_table
 from pyg_relkg._utils.text import say
-from pyg_relkg.cli import is_first_process
-from pyg_relkg.cli.demo import demo
+from pyg_relkg.cli.demo import demo as demo
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
 
 if TYPE_CHECKING:
     from pyg_relkg.runs.base import Run
-
-__all__ = [
-    "classify",
-    "compare",
-    "demo",
-    "evaluate",
-    "explain",
-    "export",
-    "inspect",
-    "predict",
-    "similar",
-    "train",
-    "update",
-]
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:
@@ -43,32 +28,26 @@ def update(run: str, data: str | None = None, as_json: bool = False, **options: 
 
 def compare(data: str, models: list[str], as_json: bool = False, **options: Any) -> None:
     options = _with_out(data, "compare", options)
-    table = relkg.compare(data, models, **options)
-    if is_first_process():
-        say(f"The runs are in {options['out']}")
-        show_table(table, as_json)
+    show_table(relkg.compare(data, models, **options), as_json)
 
 
 def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:
     run = relkg.classify(data, labels, **_with_out(data, "classify", options))
-    if is_first_process():
-        say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
+    say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
     _show_result(run, as_json)
 
 
 def _with_out(data: str, model: str | None, options: dict[str, Any]) -> dict[str, Any]:
     if "out" in options or options.get("resume"):
         return options
-    stem = "-".join(
-        filter(None, [Path(data).resolve().name.split(".")[0], model and model.split(":")[-1]])
-    )
+    words = Path(data).resolve().name.split(".")[0], model and model.split(":")[-1]
+    stem = "-".join(filter(None, words))
     paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
-    return {**options, "out": next(path for path in paths if not path.exists())}
+    say(f"Writing to {(out := next(path for path in paths if not path.exists()))}")
+    return {**options, "out": out}
 
 
 def _show_result(run: "Run", as_json: bool) -> None:
-    if not is_first_process():
-        return
     split = next((name for name in ("test", "val") if name in run.metrics), None)
     for name, part in run.metrics.get("parts", {}).items():
         alone = f", and alone an MRR of {part[split]['mrr']:.4f}" if split else ""
@@ -102,11 +81,11 @@ def evaluate(
             raise ValueError(
                 f"{run} is a classifier: --by, --raw, --ranks and --graph are for links"
             )
-        return world.broadcast(partial(show_metrics, opened.evaluate(split), as_json))
+        return show_metrics(opened.evaluate(split), as_json)
     if features is not None and graph is None:
         raise ValueError("Expected --features to come with --graph")
     if graph is not None:
-        opened = opened.on(graph, verbose=is_first_process(), features=features)
+        opened = opened.on(graph, features=features)
         if not opened.graph.is_split:
             raise ValueError(f"Expected {graph} to have train and test splits (got only facts)")
     opened.world = world
@@ -114,9 +93,8 @@ def evaluate(
         path = world.broadcast(partial(output_path, ranks, TABLE_SUFFIXES, overwrite))
         world.broadcast(partial(write_table, opened.ranks(split, not raw), path))
     if by is not None:
-        table = opened.evaluate_by(by, split, hits, not raw).reset_index()
-        return world.broadcast(partial(show_table, table, as_json))
-    return world.broadcast(partial(show_metrics, opened.evaluate(split, hits, not raw), as_json))
+        return show_table(opened.evaluate_by(by, split, hits, not raw).reset_index(), as_json)
+    return show_metrics(opened.evaluate(split, hits, not raw), as_json)
 
 
 def predict(

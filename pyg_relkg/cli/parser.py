@@ -147,13 +147,9 @@ def _data_options(sub: Parser, is_optional: bool) -> None:
 
 
 def _training_options(sub: Parser, names: Sequence[str], verb: str = "train") -> None:
-    if verb == "compare":
-        sub.add_argument("--out", metavar="FOLDER", help="for the runs, which resume if they exist")
-    else:
-        sub.add_argument(
-            "--out", metavar="RUN", help="the run folder (default: a new one in runs/)"
-        )
-        sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
+    what = "for the runs, which resume if they exist" if verb == "compare" else "the run folder"
+    sub.add_argument("--out", metavar="FOLDER", help=f"{what} (default: a new one in runs/)")
+    sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
     sub.flag("--overwrite", "replace the run in --out")
     sub.add_argument(
         "--names", metavar="FILE", help="a table of id and label, for readable answers"

@@ -10,6 +10,9 @@ from pyg_relkg.config.settings import DEFAULTS, PRESETS, read_toml
 
 BENCHMARKS = ("fb15k-237", "wn18rr")
 LARGE_TABLE, HUGE_TABLE = 2**24, 2**27
+USUAL_DENSITY, MIN_DENSITY, MAX_DENSITY, DENSITY_POWER = 20, 2.0, 60.0, 0.7
+"""Sparse graphs overfit sooner. A penalty is given for the usual number of triples an entity."""
+MIN_WIDTH, MIN_BATCH, MIN_BATCHES, MIN_EPOCHS, VALIDATIONS, MAX_UNVALIDATED = 64, 16, 4, 5, 20, 10
 
 
 class Sizes(NamedTuple):
@@ -61,26 +64,27 @@ def embedding_defaults(
         values |= section("huge") | dict(given)
     if values["num_blocks"] and "num_blocks" not in given:
         values["num_blocks"] = math.gcd(values["num_blocks"], width)
-    values.setdefault("validate_every", min(10, math.ceil(values["epochs"] / 20)))
+    values.setdefault(
+        "validate_every", min(MAX_UNVALIDATED, math.ceil(values["epochs"] / VALIDATIONS))
+    )
     return values
 
 
 def _for_size(values: dict[str, Any], given: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
     """The rules at the top of ``default.toml``."""
-    # Sparse graphs overfit sooner: the penalty is given for 20 triples an entity.
-    density = min(60.0, max(2.0, sizes.triples / sizes.entities))
-    penalty_weight = values["penalty_weight"] * (20 / density) ** 0.7
+    density = min(MAX_DENSITY, max(MIN_DENSITY, sizes.triples / sizes.entities))
+    penalty_weight = values["penalty_weight"] * (USUAL_DENSITY / density) ** DENSITY_POWER
     width = values["hidden_channels"]
-    while width >= 128 and sizes.entities * width > LARGE_TABLE:
+    while width >= 2 * MIN_WIDTH and sizes.entities * width > LARGE_TABLE:
         width //= 2
-    small_batch = min(max(16, sizes.triples // values["batches"]), math.ceil(sizes.triples / 4))
-    batch_size = min(values["batch_size"], small_batch)
+    small_batch = max(MIN_BATCH, sizes.triples // values["batches"])
+    batch_size = min(values["batch_size"], small_batch, math.ceil(sizes.triples / MIN_BATCHES))
     steps_in_epoch = math.ceil(sizes.triples / (given.get("batch_size") or batch_size))
     return {
         "penalty_weight": float(f"{penalty_weight:.2g}"),
         "hidden_channels": width,
         "batch_size": batch_size,
-        "epochs": min(values["epochs"], max(5, values["steps"] // steps_in_epoch)),
+        "epochs": min(values["epochs"], max(MIN_EPOCHS, values["steps"] // steps_in_epoch)),
     }
 
 

@@ -27,9 +27,7 @@ class General:
 
     model: str = setting(None, "the model", kind=str, choices=MODELS)
     seed: int = setting(0, "decides the split, the first weights and every draw", 0, 2**63 - 1)
-    device: str = setting(
-        "auto", "such as cpu, cuda, cuda:1 or mps; auto takes CUDA if there is one"
-    )
+    device: str = setting("auto", "such as cpu, cuda, cuda:1 or mps; auto takes CUDA if it works")
 
 
 @dataclass(frozen=True)
@@ -257,14 +255,8 @@ TASK_SETTINGS = {
     "link": tuple(settings_of(*LINK_GROUPS)),
     "classify": (
         *("seed", "device", "test_ratio", "all_facts", "epochs", "minutes", "batch_size", "lr"),
-        *(
-            "hidden_channels",
-            "num_neighbors",
-            "num_layers",
-            "num_bases",
-            "weight_decay",
-            *settings_of(Classifier),
-        ),
+        *("hidden_channels", "num_neighbors", "num_layers", "num_bases", "weight_decay"),
+        *settings_of(Classifier),
     ),
 }
 
@@ -284,17 +276,6 @@ def checked(task: str, values: Mapping[str, Any]) -> dict[str, Any]:
             raise unknown("setting", key, TASK_SETTINGS[task])
         result[name] = SETTINGS[name].checked(name, value)
     return result
-
-
-def given_settings(
-    task: str, config: str | Path | None, options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Returns the settings that the user chose. ``options`` override those of ``config``."""
-    if config is not None and str(config).lower() in NAMED_CONFIGS and not Path(config).is_file():
-        config = PRESETS / f"{str(config).lower()}.toml"
-    from_file = {} if config is None else read_toml(config)
-    from_options = {name: value for name, value in options.items() if value is not None}
-    return checked(task, from_file) | checked(task, from_options)
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

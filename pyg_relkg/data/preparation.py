@@ -1,5 +1,6 @@
 """Applies the settings that are about the data: symmetry, splits and fixed supervision."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,14 @@ from pyg_relkg.triples import Triples
 
 USUAL_SHARE, SMALL_GRAPH_SHARE = 0.05, 0.1
 MIN_HELD_OUT, MAX_HELD_OUT = 200, 20_000
+SCORES_PER_MINUTE, MIN_AFFORDABLE = 2e8, 100
+
+
+def affordable_triples(graph: KnowledgeGraph, minutes: float) -> int:
+    """Returns how many triples one pass may rank among all entities, in a run with this limit."""
+    if minutes == 0 or graph.negatives:
+        return sys.maxsize
+    return max(MIN_AFFORDABLE, int(SCORES_PER_MINUTE * minutes / graph.num_nodes))
 
 
 def split_ratios(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> dict[str, float]:
@@ -21,7 +30,8 @@ def split_ratios(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> dict[str
         return {}
     targets = relation_ids(graph, settings, "target_relation")
     count = max(1, int(graph.train.has_relation(targets).sum()))
-    share = min(SMALL_GRAPH_SHARE, max(USUAL_SHARE, MIN_HELD_OUT / count), MAX_HELD_OUT / count)
+    most = min(MAX_HELD_OUT, affordable_triples(graph, settings.get("minutes", 0)))
+    share = min(SMALL_GRAPH_SHARE, max(USUAL_SHARE, MIN_HELD_OUT / count), most / count)
     names = ["val_ratio"] if graph.is_split else ["val_ratio", "test_ratio"]
     ratios = {name: settings.get(name, share) for name in names}
     if sum(ratios.values()) >= 1:

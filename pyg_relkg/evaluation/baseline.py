@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.ops.basic import sorted_values
 from pyg_relkg.triples import TripleIndex, Triples, reverse_relation
 
 RESAMPLES, ANSWERS_AT_ONCE = 2000, 1 << 22
@@ -56,7 +57,7 @@ class FrequencyBaseline:
         own, ranks = self.scores(queries.rel, queries.tail), []
         for rows in torch.arange(len(own)).split(max(1, ANSWERS_AT_ONCE // negatives.size(1))):
             others = self.scores(queries.rel[rows, None], negatives[rows].long())
-            ranks.append(1 + _halves(others, own[rows, None]).sum(1).double() / 2)
+            ranks.append(1 + ((others - own[rows, None]).sign() + 1).sum(1).double() / 2)
         return torch.cat(ranks)
 
     def ranks(self, queries: Triples, known: TripleIndex | None) -> Tensor:
@@ -75,14 +76,13 @@ class FrequencyBaseline:
         halves = halves.sum(1)
         if known is None:
             return 1 + (halves - 1).double() / 2  # The answer ties with itself.
-        batch = known.counts(queries.head, queries.rel).cumsum(0) // ANSWERS_AT_ONCE
-        for rows in torch.arange(len(own)).split(batch.unique(return_counts=True)[1].tolist()):
-            query, answer = known.answers(queries.head[rows], queries.rel[rows])
-            others = self.scores(queries.rel[rows][query], answer)
-            halves.index_add_(0, rows[query], _halves(others, own[rows][query]), alpha=-1)
+        # A query's known answers are listed once, however many of them are ranked.
+        keys, row = (queries.rel * graph.num_nodes + queries.head).unique(return_inverse=True)
+        query, answer = known.answers(keys % graph.num_nodes, rel := keys // graph.num_nodes)
+        codes = sorted_values(query * self._span + self.scores(rel[query], answer))
+        start, above, end = (
+            torch.searchsorted(codes, row * self._span + offset)
+            for offset in (own, own + 1, self._span)
+        )
+        halves -= 2 * (end - above) + (above - start)
         return 1 + halves.double() / 2
-
-
-def _halves(others: Tensor, own: Tensor) -> Tensor:
-    """2 for a higher score, and 1 for a tie."""
-    return (others - own).sign() + 1

@@ -27,7 +27,7 @@ MAX_DRAWS, MIN_QUERIES, MAX_QUERIES = 1 << 21, 250, 2000
 ANSWERS, UNITS = 10, 6
 BOTH_ENDS_PER_QUERY = 2
 """The other end of each answer costs a query, so only a sample of the answers get one."""
-NEWCOMER_QUERIES, NEWCOMER_ANSWERS = 600, 3
+NEWCOMER_QUERIES, NEWCOMER_ANSWERS, END_WEIGHT = 600, 3, 0.25
 RIDGE, RELATION_RIDGE = 0.3, 4.0
 BIN_EDGES = 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9
 
@@ -51,6 +51,7 @@ def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
     # Nothing was held out of the facts that came later, so their queries say nothing.
     drawn = draw_queries(graph, bound.traits.early, MAX_DRAWS, held_out.targets)
     size = min(MAX_QUERIES, max(MIN_QUERIES, VALIDATION_SCORES // graph.num_nodes // 2))
+    size = min(size, held_out.most)
     anchor, rel, weight = _queries(*drawn, val, size)
     if len(rel) == 0:
         return None
@@ -81,7 +82,8 @@ def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
     is_held_out = outcomes.is_hit | test.contains(links)
     newcomers = torch.zeros(NUM_NEWNESS)
     if bound.paths is not None:
-        newcomers = _fit_newcomers(bound.paths, bound, _alone(scales[-1]), drawn)
+        count = min(NEWCOMER_QUERIES, held_out.most // 2)
+        newcomers = _fit_newcomers(bound.paths, bound, _alone(scales[-1]), drawn, count)
     return Calibration(scales, newcomers, _bins(probabilities[0], is_held_out, outcomes.weight))
 
 
@@ -193,7 +195,11 @@ def _fit_balance(curve: Curve, ends: tuple[End, End], outcomes: Outcomes) -> Bal
 
 
 def _fit_newcomers(
-    paths: Binding, bound: BoundModel, calibration: Calibration, queries: Sequence[Tensor]
+    paths: Binding,
+    bound: BoundModel,
+    calibration: Calibration,
+    queries: Sequence[Tensor],
+    size: int,
 ) -> Tensor:
     """Fits on entities that lose some or most of their facts, which are then the true answers."""
     ends, hits, weights = [], [], []
@@ -203,7 +209,7 @@ def _fit_newcomers(
         thin = BoundModel(binding, graph, Lag(untrained=entities), bound.device)
         is_theirs, true = torch.isin(queries[0], entities), _index(graph, graph.val)
         anchor, rel, count = (part[is_theirs] for part in queries)
-        rows, weight = weighted_sample(count.sqrt(), NEWCOMER_QUERIES // len(graphs))
+        rows, weight = weighted_sample(count.sqrt(), size // len(graphs))
         if len(rows) == 0:
             continue
         limits = Limits.for_fitting(graph, bound.device)
@@ -224,7 +230,7 @@ def _fit_newcomers(
         both = usual + newness @ newcomers
         return torch.cat([joint_logit(*both).unsqueeze(0), both])
 
-    importance = torch.tensor([1.0, 0.25, 0.25]).unsqueeze(1)
+    importance = torch.tensor([1.0, END_WEIGHT, END_WEIGHT]).unsqueeze(1)
     outcomes = Outcomes(torch.cat(hits).expand(3, -1), importance * torch.cat(weights))
     return _fit(logits, [calibration.newcomers], [RIDGE], outcomes)[0]
 

@@ -1,7 +1,7 @@
 """Ranks a graph's held-out triples by the protocol that the graph calls for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
+from pyg_relkg.data.preparation import affordable_triples
 from pyg_relkg.evaluation.baseline import FrequencyBaseline, mrr_interval
 from pyg_relkg.evaluation.ogb import official_ranker
 from pyg_relkg.evaluation.ranking import metrics, rank_triples
@@ -21,17 +22,21 @@ from pyg_relkg.triples import SIDES
 MIN_VALIDATION, MAX_VALIDATION, VALIDATION_SCORES = 1_000, 10_000, 2 * 10**9
 
 
+@dataclass(frozen=True, eq=False)
 class HeldOut:
     """Ranks on ``device``, shared among ``world``. ``targets`` are the relations that count."""
 
-    def __init__(
-        self,
-        graph: KnowledgeGraph,
-        targets: Sequence[int] = (),
-        device: torch.device | str = "cpu",
-        world: World = ALONE,
-    ) -> None:
-        self.graph, self.targets, self.device, self.world = graph, targets, device, world
+    graph: KnowledgeGraph
+    targets: Sequence[int] = ()
+    device: torch.device | str = "cpu"
+    world: World = ALONE
+    minutes: float = 0
+    """The run's time limit, if it has one."""
+
+    @property
+    def most(self) -> int:
+        """The most triples or queries in a sample."""
+        return affordable_triples(self.graph, self.minutes)
 
     @torch.no_grad()
     def bind(self, model: LinkModel, larger: KnowledgeGraph | None = None) -> Binding:
@@ -57,8 +62,7 @@ class HeldOut:
 
     def without_test(self) -> "HeldOut":
         """Returns the ranker for what is fitted, to which test facts are triples like any other."""
-        graph = replace(self.graph, test=self.graph.test[:0])
-        return HeldOut(graph, self.targets, self.device, self.world)
+        return replace(self, graph=replace(self.graph, test=self.graph.test[:0]))
 
     def rows(self, split: str) -> Tensor:
         """Returns the positions of the triples that count."""
@@ -68,7 +72,7 @@ class HeldOut:
         """The rows that every validation during training ranks: fewer as entities grow."""
         candidates = 1 if self.graph.negatives else self.graph.num_nodes
         size = min(most or MAX_VALIDATION, max(MIN_VALIDATION, VALIDATION_SCORES // candidates))
-        rows = self.rows("val")
+        rows, size = self.rows("val"), min(size, self.most)
         return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:size]]
 
     def rank(

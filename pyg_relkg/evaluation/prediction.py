@@ -1,6 +1,5 @@
 """The best answers to queries, for any scoring callable."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -92,8 +91,7 @@ class Top(NamedTuple):
 
     def links(self, anchor: Tensor, rel: Tensor) -> Triples:
         """Each query with each of its answers, row by row. Entity 0 fills the empty places."""
-        anchor, rel = (ids.repeat_interleave(self.node.size(1)) for ids in (anchor, rel))
-        return Triples(anchor, rel, self.node.clamp(min=0).flatten())
+        return Triples.of_queries(anchor, rel, self.node.clamp(min=0))
 
 
 @torch.no_grad()
@@ -101,14 +99,14 @@ def top_tails(scorer: Binding, anchor: Tensor, rel: Tensor, k: int, limits: Limi
     """The ``k`` best tails of each query."""
     num_nodes, tops = limits.num_nodes, list[Top]()
     chunk_size = chunk_size_for(num_nodes)
-    for rows in _batches(anchor, batch_rows(min(num_nodes, (chunk_size or num_nodes) + k))):
-        queries = anchor[rows], rel[rows]
+    size = batch_rows(min(num_nodes, (chunk_size or num_nodes) + k))
+    for queries in zip(anchor.split(size), rel.split(size), strict=True):
         scores_of = prepare_parts(scorer, *queries, num_nodes, with_parts=True)
         for chunk, ids, columns in entity_chunks(num_nodes, chunk_size, anchor.device):
             scores = [part[:, columns] for part in scores_of(ids)]
             found = _top(scores, limits.allowed(*queries, chunk), k, chunk.start)
             tops.append(found if chunk.start == 0 else _merged(tops.pop(), found, k))
-    return _joined(tops)
+    return Top(torch.cat([top.node for top in tops]), torch.cat([top.scores for top in tops], 1))
 
 
 def _top(scores: list[Tensor], allowed: Tensor, k: int, first: int = 0) -> Top:
@@ -155,11 +153,3 @@ def score_triples(scorer: Binding, triples: Triples) -> Tensor:
     found = torch.cat(scores, 1)[:, torch.cat(places).argsort()]
     check_scores(found[0])
     return found
-
-
-def _batches(ids: Tensor, size: int) -> Iterator[Tensor]:
-    yield from torch.arange(ids.numel(), device=ids.device).split(size)
-
-
-def _joined(tops: list[Top]) -> Top:
-    return Top(torch.cat([top.node for top in tops]), torch.cat([top.scores for top in tops], 1))

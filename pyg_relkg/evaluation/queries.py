@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.evaluation.scoring import as_tail_queries
+from pyg_relkg.ops.basic import key_ranges
 from pyg_relkg.triples import TripleIndex, Triples
 
 NUM_TRAITS, DRAWS_PER_EDGE = 5, 16
@@ -72,9 +73,9 @@ def draw_queries(
     def sharing(values: Tensor, rows: Tensor) -> Tensor:
         """For each of these rows, a random one with the same value."""
         ordered, order = values.sort(stable=True)
-        start, end = (torch.searchsorted(ordered, values[rows] + i) for i in (0, 1))
+        start, count = key_ranges(ordered, values[rows], 1)
         share = torch.rand(len(rows), generator=generator, dtype=torch.float64)
-        return order[start + (share * (end - start)).long()]
+        return order[start + (share * count).long()]
 
     is_wanted = torch.isin(rels % graph.num_relations, rels.new_tensor(targets))
     if len(rows := (is_wanted | (len(targets) == 0)).nonzero().view(-1)) == 0:

@@ -67,6 +67,18 @@ def sorted_distinct(keys: Tensor) -> Tensor:
     return sorted_values(keys).unique_consecutive()
 
 
+def find_keys(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the sorted ``keys`` have each of ``wanted``, and whether they have it at all."""
+    place = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+    return place, keys[place] == wanted if len(keys) else place >= 0
+
+
+def key_ranges(keys: Tensor, first: Tensor, span: int) -> tuple[Tensor, Tensor]:
+    """Where the sorted ``keys`` in each ``[first, first + span)`` start, and their number."""
+    start = torch.searchsorted(keys, first)
+    return start, torch.searchsorted(keys, first + span) - start
+
+
 def pointers(index: Tensor, size: int) -> Tensor:
     """Where each value in ``range(size)`` would start if ``index`` were sorted, and the end."""
     if index.is_cpu:
@@ -94,11 +106,9 @@ def bounds(name: str, index: Tensor) -> Tensor:
     """The least and the greatest of some integers, or 0 and -1 if there are none."""
     if index.is_floating_point() or index.dtype == torch.bool:
         raise ValueError(f"Expected '{name}' to hold integers (got {index.dtype})")
-    return (
-        torch.stack(index.aminmax())
-        if index.numel() > 0
-        else torch.tensor([0, -1], device=index.device)
-    )
+    if index.numel() == 0:
+        return torch.tensor([0, -1], device=index.device)
+    return torch.stack(index.aminmax())
 
 
 def check_bounds(name: str, found: list[int], size: int) -> None:

@@ -35,14 +35,27 @@ class Need(NamedTuple):
     def bytes(self) -> int:
         return 4 * self.floats
 
+    def check_fits(self, free: int, device: torch.device) -> None:
+        if self.bytes > free:
+            raise MemoryError(
+                f"Training needs about {self.bytes / 1e9:,.1f} GB ({self.sizes}), but "
+                f"{device} has {free / 1e9:,.1f} GB free. Lower {self.options}"
+            )
+
+
+class Part(NamedTuple):
+    """A model that trains by itself, with the settings of that training."""
+
+    recipe: "Recipe"
+    model: Any
+    settings: Settings
+
 
 class Recipe(ABC):
     """Chooses a model's settings for one graph, and builds the model and its training from them."""
 
     factory: Any = None
     """The user's function that makes the model, if it is not a built-in one."""
-    has_paths = False
-    """Whether a part of the model reads the graph, and knows no entity."""
 
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         self.name, self.graph = name, graph
@@ -61,12 +74,21 @@ class Recipe(ABC):
         return None
 
     @abstractmethod
-    def need(self, settings: Settings) -> Need:
+    def need(self, settings: Settings, device: torch.device) -> Need:
         """Returns the memory that training needs, without allocating anything large."""
 
     @abstractmethod
     def build(self, settings: Settings) -> torch.nn.Module:
         """Returns a new model on the CPU."""
+
+    def parts(self, model: Any, settings: Settings, paces: Paces | None) -> list[Part]:
+        """Returns what is trained, in its order. With ``paces``, it goes on for an update."""
+        if self.forgetting(model, settings) is not None:
+            settings = settings.replace(epochs=settings.get("update_epochs", settings.epochs))
+        elif paces is not None:
+            has_new_rows = any(weight in paces for weight in model.parameters())
+            settings = settings.replace(**self.for_update(settings, has_new_rows))
+        return [Part(self, model, settings)]
 
     def stage(self, model: Any, settings: Settings, world: World) -> Stage:
         """Returns how ``model``, which :meth:`build` made, is trained."""
@@ -80,23 +102,14 @@ class Recipe(ABC):
         world: World,
         paces: Paces | None = None,
     ) -> Any:
-        """Returns a :class:`Trainer` for ``model``, or something with its interface.
-
-        With ``paces``, the model comes trained, and goes on for an update.
-        """
-        if is_anew := settings.get("update_anew") and self.embedding_of(model) is model:
-            settings = Settings(
-                {**settings, "epochs": settings.get("update_epochs", settings.epochs)}
-            )
-        elif paces is not None:
-            has_new_rows = any(weight in paces for weight in model.parameters())
-            settings = Settings({**settings, **self.for_update(settings, has_new_rows)})
+        """Returns a :class:`Trainer` for ``model``, or something with its interface."""
+        ((_, _, settings),) = self.parts(model, settings, paces)
         stage = self.stage(model, settings, world)
-        if paces and not is_anew:
+        if paces and self.forgetting(model, settings) is None:
             set_paces(stage.optimizer, paces)
         most = settings.get("val_triples")
         validate = None if held_out is None else held_out.validator(model, most)
-        return Trainer(stage, settings.seed, validate, world=world)
+        return Trainer(stage, settings.seed, validate, world, self.name)
 
     def for_update(self, settings: Settings, has_new_rows: bool) -> dict[str, Any]:
         """Returns what changes when a trained model goes on for a share of its epochs."""
@@ -104,17 +117,16 @@ class Recipe(ABC):
         names = "lr", "encoder_lr", "matrix_lr"
         rates = {name: rate * settings[name] for name in names if name in settings}
         if epochs := settings.get("update_epochs"):
-            return {
+            return rates | {
                 "epochs": epochs,
                 "validate_every": min(epochs, settings.validate_every),
-                **rates,
             }
         # The old validation facts cannot tell when the change is learned, so the last epoch stays.
         epochs = math.ceil(settings.update_share * settings.epochs)
         return {"epochs": epochs, "validate_every": epochs, **rates}
 
-    def embedding_of(self, model: Any) -> torch.nn.Module | None:
-        """Returns the part of ``model`` that learns facts by heart, if it has one."""
+    def forgetting(self, model: Any, settings: Settings) -> torch.nn.Module | None:
+        """Returns the part of ``model`` that an update trains from nothing, if there is one."""
         return None
 
     def adopt_choices(self, model: Any, other: Any) -> None:
@@ -132,9 +144,9 @@ class Recipe(ABC):
             "on another graph. Train --model paths, or a mixture such as paths+complex"
         )
 
-    @abstractmethod
     def summary(self, settings: Settings) -> str:
-        """Returns the main settings in a few words."""
+        """Returns the main settings of a :class:`Part` in a few words."""
+        raise NotImplementedError
 
     def notes(self) -> Iterator[str]:
         """Yields what the user should know about how the settings were chosen."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.progress import begin
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg.config.defaults import section
@@ -29,20 +30,13 @@ from pyg_relkg.training.labels.cross_validation import (
 from pyg_relkg.training.labels.objective import LabelObjective
 from pyg_relkg.training.trainer import Stage
 
-SKIP_CHOICE = {
-    "num_bases",
-    "with_full",
-    "weight_decay",
-    "epochs",
-    "minutes",
-    "batch_size",
-    "num_neighbors",
-    "embedding_channels",
-}
+SKIP_CHOICE = {"num_bases", "with_full", "weight_decay", "embedding_channels"}
+SKIP_CHOICE |= {"epochs", "minutes", "batch_size", "num_neighbors"}
 """If one of these is given, there is no cross-validation."""
 FULL = {"num_bases": 0, "weight_decay": 0.0}
 """The R-GCN paper's other recipe. Decay would soon erase full weights, which few labels use."""
 MIN_LABELS, MAX_FLOATS = 40, 1 << 28
+CPU = torch.device("cpu")
 Classifier = EntityClassifier | ClassifierEnsemble
 
 
@@ -86,21 +80,21 @@ class ClassifierRecipe(Recipe):
     def _can_cross_validate(self, options: list[Settings]) -> bool:
         labels = len(self.train_ids)
         is_enough = labels >= max(MIN_LABELS, FOLDS * len(self.classes))
-        is_small = (
-            8 * max(self.graph.num_nodes, MAX_EPOCHS * labels) * len(self.classes) < MAX_FLOATS
-        )
-        return is_enough and is_small and all(self.need(o).floats < MAX_FLOATS for o in options)
+        scores = 8 * max(self.graph.num_nodes, MAX_EPOCHS * labels) * len(self.classes)
+        needs = (self.need(option, CPU).floats for option in options)
+        return is_enough and scores < MAX_FLOATS and max(needs) < MAX_FLOATS
 
     def _cross_validated(self, options: list[Settings]) -> dict[str, Any]:
         """``options`` are the settings with bases and with full weights, or only the latter."""
-        settings, cpu, y = options[0], torch.device("cpu"), self._labels()
+        settings, y = options[0], self._labels()
+        begin("Cross-validation")
 
         def start(option: Settings) -> tuple[EntityClassifier, torch.optim.Optimizer]:
             model = self._member(option, self._trained(option), option.num_bases)
             return model, self._optimizer(model, option)
 
-        with seeded(settings.seed, 0, cpu), torch.enable_grad():
-            shared = self.sampler(cpu)(self.train_ids, [-1] * settings.num_layers), y, deal_folds(y)
+        with seeded(settings.seed, 0, CPU):
+            shared = self.sampler(CPU)(self.train_ids, [-1] * settings.num_layers), y, deal_folds(y)
             found = [held_out_probabilities(partial(start, o), *shared) for o in options]
         kept, epochs = best_choice([found[0], found[-1]], y)
         has_both = len(kept) == len(options) == 2
@@ -121,17 +115,14 @@ class ClassifierRecipe(Recipe):
         self._is_cross_validated = False
         return self.choose(section("classify-sampled") | dict(given))
 
-    def need(self, settings: Settings) -> Need:
-        graph, cpu, trained = self.graph, torch.device("cpu"), self._trained(settings)
-        with seeded(0, 0, cpu):
+    def need(self, settings: Settings, device: torch.device) -> Need:
+        graph, trained = self.graph, self._trained(settings)
+        with seeded(0, 0, CPU):
             with torch.device("meta"):
                 sketch = self._model(settings, trained)
-            batch = self.train_ids[
-                torch.randperm(len(self.train_ids))[: settings.batch_size or None]
-            ]
-            subgraph = self.sampler(cpu)(
-                batch, [settings.num_neighbors or -1] * settings.num_layers
-            )
+            batch = torch.randperm(len(self.train_ids))[: settings.batch_size or None]
+            hops = [settings.num_neighbors or -1] * settings.num_layers
+            subgraph = self.sampler(CPU)(self.train_ids[batch], hops)
         width = max(settings.hidden_channels, settings.embedding_channels)
         looked_up = 0 if settings.embedding_channels else 12 * settings.num_bases
         working = len(subgraph.edges[0]) * (4 * width + looked_up) + 3 * graph.num_nodes * width
@@ -149,9 +140,7 @@ class ClassifierRecipe(Recipe):
         if settings.embedding_channels:
             return torch.arange(self.graph.num_nodes)
         if (hops := settings.num_layers) not in self._reached:
-            self._reached[hops] = self.sampler(torch.device("cpu"))(
-                self.train_ids, [-1] * hops
-            ).nodes
+            self._reached[hops] = self.sampler(CPU)(self.train_ids, [-1] * hops).nodes
         return self._reached[hops]
 
     def _model(self, settings: Settings, trained: Tensor) -> Classifier:

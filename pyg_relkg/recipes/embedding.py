@@ -63,8 +63,8 @@ class PredictorRecipe(Recipe):
         )
         return Stage(model, objective, self._optimizer(model, settings), settings.group(Schedule))
 
-    def embedding_of(self, model: nn.LinkPredictor) -> nn.LinkPredictor:
-        return model
+    def forgetting(self, model: nn.LinkPredictor, settings: Settings) -> nn.LinkPredictor | None:
+        return model if settings.get("update_anew") else None
 
     def _hiding(self, model: nn.LinkPredictor, settings: Settings) -> EdgeHiding:
         graph, messages, supervision = self.graph, self.graph.messages_on("cpu"), None
@@ -108,7 +108,7 @@ class EmbeddingRecipe(PredictorRecipe):
         own = *self.head.settings, *(self.encoder.settings if self.encoder else ())
         return super().reads() | {*settings_of(groups.Embedding), *own}
 
-    def need(self, settings: Settings) -> Need:
+    def need(self, settings: Settings, device: torch.device) -> Need:
         with torch.device("meta"):
             sketch = self.build(settings)
         return embedding_need(sketch, settings, self.graph)
@@ -173,7 +173,7 @@ class CustomRecipe(PredictorRecipe):
         self.model, self.own_width = model, model.head.entity_channels
         self.has_encoder, self.can_sample = model.encoder is not None, model.runs_by_layer
 
-    def need(self, settings: Settings) -> Need:
+    def need(self, settings: Settings, device: torch.device) -> Need:
         return embedding_need(self.model, settings, self.graph)
 
     def build(self, settings: Settings) -> nn.LinkPredictor:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyg_relkg._utils.distributed import World
@@ -14,10 +15,10 @@ from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.nn import LinkModel, Mixture
 from pyg_relkg.nn.models.mixture.gate import MixGate
-from pyg_relkg.recipes.base import Need, Recipe
+from pyg_relkg.recipes.base import Need, Part, Recipe
 from pyg_relkg.recipes.embedding import EmbeddingRecipe
 from pyg_relkg.recipes.paths import PathRecipe
-from pyg_relkg.training.chain import Part, TrainerChain
+from pyg_relkg.training.chain import Link, TrainerChain
 from pyg_relkg.training.mixing import choose_mix
 from pyg_relkg.training.paces import Paces
 from pyg_relkg.training.trainer import Trainer
@@ -31,13 +32,13 @@ EMBEDDING_TIME = 1 / 3
 """The share of ``minutes`` that the embedding may take. The path model gets all that is left."""
 EVEN = 0.5
 """The weight if no facts can be held out."""
+PATH_UPDATE, EMBEDDING_UPDATE = 0.5, 2.5
+"""Factors on an update's length: the path model reads new facts, but an embedding learns them."""
 REMIX_FROM = 0.5
 """An update keeps the old mix, unless it reaches all weights for this share of a whole run."""
 
 
 class MixtureRecipe(Recipe):
-    has_paths = True
-
     def __init__(self, name: str, graph: KnowledgeGraph, untrained: Tensor | None = None) -> None:
         super().__init__(name, graph)
         self.paths = PathRecipe(graph)
@@ -59,35 +60,35 @@ class MixtureRecipe(Recipe):
         values["path_epochs"] = min(paths.epochs, given.get("epochs", paths.epochs))
         return self.settings({**values, **embedding, **given, "model": self.name})
 
-    def _parts(self, settings: Settings) -> tuple[Settings, Settings]:
+    def _split(self, settings: Settings) -> tuple[Settings, Settings]:
         paths = _as_path_settings(settings) | {"model": PATHS, "validate_every": 1}
         embedding = dict(settings)
         if (share := settings.get("update_share")) is not None:
-            # The path model reads new facts from the graph, while the embedding has to learn them.
-            paths["update_share"] = share * max(0.5, share)
-            embedding["update_share"] = min(1, 2.5 * share)
+            paths["update_share"] = share * max(PATH_UPDATE, share)
+            embedding["update_share"] = min(1, EMBEDDING_UPDATE * share)
         if "update_epochs" in settings:
             paths["update_epochs"] = min(settings.update_epochs, settings.path_epochs)
         return self.paths.settings(paths), self.embedding.settings(embedding)
 
-    def need(self, settings: Settings) -> Need:
-        paths, embedding = self._parts(settings)
-        first, second = self.embedding.need(embedding), self.paths.need(paths)
+    def need(self, settings: Settings, device: torch.device) -> Need:
+        paths, embedding = self._split(settings)
+        first, second = self.embedding.need(embedding, device), self.paths.need(paths, device)
         # While the path model trains, and when both are ranked, the embedding is there too.
-        second = second._replace(floats=second.floats + first.weights, options=first.options)
+        options = second.options.replace("--batch-size", "--path-batch-size")
+        second = second._replace(floats=second.floats + first.weights, options=options)
         return max(first, second, key=lambda need: need.floats)
 
     def build(self, settings: Settings) -> Mixture:
-        paths, embedding = self._parts(settings)
+        paths, embedding = self._split(settings)
         # The embedding is drawn first, so that it starts and trains exactly as it does alone.
         first = self.embedding.build(embedding)
-        return Mixture(
-            self.paths.build(paths),
-            first,
-            1.0,
-            MixGate(self.graph.num_relations),
-            self.embedding.untrained,
-        )
+        gate = MixGate(self.graph.num_relations)
+        return Mixture(self.paths.build(paths), first, 1.0, gate, self.embedding.untrained)
+
+    def parts(self, model: Mixture, settings: Settings, paces: Paces | None) -> list[Part]:
+        paths, embedding = self._split(settings)
+        first = self.embedding.parts(model.embedding, embedding, paces)
+        return first + self.paths.parts(model.paths, paths, paces)
 
     def trainer(
         self,
@@ -97,44 +98,37 @@ class MixtureRecipe(Recipe):
         world: World,
         paces: Paces | None = None,
     ) -> TrainerChain:
-        paths, embedding = self._parts(settings)
+        paths, embedding = self._split(settings)
         limit = settings.minutes
 
         def embedding_trainer(_: float) -> Trainer:
-            own = Settings({**embedding, "minutes": limit * EMBEDDING_TIME})
+            own = embedding.replace(minutes=limit * EMBEDDING_TIME)
             return self.embedding.trainer(model.embedding, own, held_out, world, paces)
 
         def path_trainer(seconds: float) -> Trainer:
-            left = max(limit - seconds / 60, limit * EMBEDDING_TIME)
-            return self.paths.trainer(
-                model.paths, Settings({**paths, "minutes": left}), held_out, world, paces
-            )
+            own = paths.replace(minutes=max(limit - seconds / 60, limit * EMBEDDING_TIME))
+            return self.paths.trainer(model.paths, own, held_out, world, paces)
 
         parts = [
-            Part(self.embedding.name, "embedding", embedding_trainer),
-            Part(PATHS, "paths", path_trainer),
+            Link(self.embedding.name, "embedding", embedding_trainer),
+            Link(PATHS, "paths", path_trainer),
         ]
         return TrainerChain(model, parts, partial(_settle_mix, model, settings, held_out), world)
 
     def part_weights(self, model: Mixture) -> dict[str, float]:
         return {PATHS: round(1 - model.share, 6), self.embedding.name: model.share}
 
-    def summary(self, settings: Settings) -> str:
-        paths, embedding = self._parts(settings)
-        first = f"{self.embedding.name} ({self.embedding.summary(embedding)})"
-        return f"first {first}, then {PATHS} ({self.paths.summary(paths)})"
-
     def notes(self) -> Iterator[str]:
         yield from self.embedding.preset_notes()
 
-    def embedding_of(self, model: Mixture) -> LinkModel:
-        return model.embedding
+    def forgetting(self, model: Mixture, settings: Settings) -> LinkModel | None:
+        return model.embedding if settings.get("update_anew") else None
 
     def adopt_choices(self, model: Mixture, other: Mixture) -> None:
         model.weight, model.gate = other.weight, other.gate
 
     def for_other_graphs(self, model: Mixture, settings: Settings) -> tuple[LinkModel, Settings]:
-        return model.paths, self._parts(settings)[0]
+        return model.paths, self._split(settings)[0]
 
 
 def _settle_mix(

@@ -8,7 +8,7 @@ import torch
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.paths.graph import PathGraph
-from pyg_relkg.ops.basic import pointers, sorted_values
+from pyg_relkg.ops.basic import find_keys, pointers, sorted_values
 from pyg_relkg.ops.paths.walk import Reach, Senders, fanout, follow, locate
 from pyg_relkg.training.paths.objective import LAZY_FROM
 from pyg_relkg.triples import Triples
@@ -22,10 +22,12 @@ SHAPES = {
 """By depth: the states that each hop adds, and the edges that it may follow."""
 LARGE_GRAPH_BUDGET = 500
 BATCH_SIZE, MIN_STEPS, EVAL_FACTOR = 128, 200, 2
-MAX_WEIGHT_DECAY = 0.3
-SMALL_GRAPH_TRIPLES = 50_000
+TRIPLES_PER_QUERY = 32
+"""A batch hides its answers, which must leave most of a small graph in sight."""
+RATE, MAX_WEIGHT_DECAY, FEW_EPOCHS, EPOCHS = 0.02, 0.3, 4, 8
+SMALL_GRAPH_TRIPLES, SMALL_TIME, SMALL_RATE, SMALL_AVERAGE = 50_000, 1 / 8, 0.01, 0.3
 """A smaller graph overfits soon, so it gets less time, a lower rate and averaged weights."""
-VALIDATION_SHARE = 0.08
+VALIDATION_SHARE, NEARLY_ALL, FAR_FEWER = 0.08, 0.93, 10
 SURVEY_PAIRS, SURVEY_BUDGET, SURVEY_CAP = 128, 8000, 64
 
 # Seconds of one core of an AMD EPYC, at a width of 32. No clock is read, so runs repeat.
@@ -83,8 +85,7 @@ def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> Pa
     """
     effort, survey = LONG if long else DEFAULT, survey_graph(graph, val)
     num_states, budget = SHAPES[choose_depth(survey)]
-    # A batch hides its answers, which must leave most of a small graph in sight.
-    batch_size = min(BATCH_SIZE, max(4, len(graph.triples) // 32))
+    batch_size = min(BATCH_SIZE, max(4, len(graph.triples) // TRIPLES_PER_QUERY))
     is_large = graph.num_nodes > LAZY_FROM
     if is_large:  # Each entity that a batch reaches needs its profile computed.
         num_states, budget = tuple(count // 2 for count in num_states), LARGE_GRAPH_BUDGET
@@ -95,18 +96,17 @@ def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> Pa
     states = sum(map(min, accumulate(num_states), survey.reached))
     hops = (PER_EDGE * edges + PER_STATE * states) * effort.width / 32
     all_profiles = PER_PROFILED_TRIPLE * len(graph.triples) / batch_size
-    training = (
-        hops + PER_STEP / batch_size + (PER_LAZY_PROFILE * edges if is_large else all_profiles)
-    )
+    profiles = PER_LAZY_PROFILE * edges if is_large else all_profiles
+    training = hops + PER_STEP / batch_size + profiles
     ranking = hops * EVAL_FACTOR / 2 + PER_RANKED_ENTITY * graph.num_nodes
 
     steps_per_pass = max(1, 2 * len(graph.triples) / batch_size)
     is_small = len(graph.triples) < SMALL_GRAPH_TRIPLES
-    allowed = effort.seconds / 8 if is_small else effort.seconds
+    allowed = effort.seconds * SMALL_TIME if is_small else effort.seconds
     steps = min(allowed / training / batch_size, max(effort.passes * steps_per_pass, MIN_STEPS))
     seconds = steps * batch_size * training
-    epochs = 4 if seconds < DEFAULT.seconds / 4 else 8
-    lr, average = (0.01, 0.3) if is_small else (0.02, 0.0)
+    epochs = FEW_EPOCHS if seconds < DEFAULT.seconds / 4 else EPOCHS
+    lr, average = (SMALL_RATE, SMALL_AVERAGE) if is_small else (RATE, 0.0)
     return PathSettings(
         hidden_channels=effort.width,
         num_states=num_states,
@@ -134,15 +134,14 @@ def should_hide_pairs(graph: MessageGraph, val: Triples) -> bool:
     pairs = sorted_values(graph.triples.pair_keys(graph.num_nodes))
     count = pairs.unique_consecutive(return_counts=True)[1]
     expected = len(val) * int(count[count > 1].sum()) / len(pairs)
-    held_out = val.pair_keys(graph.num_nodes)
-    linked = pairs[torch.searchsorted(pairs, held_out).clamp(max=len(pairs) - 1)] == held_out
-    return expected >= 10 and int(linked.sum()) < expected / 10
+    linked = find_keys(pairs, val.pair_keys(graph.num_nodes))[1]
+    return expected >= FAR_FEWER and int(linked.sum()) < expected / FAR_FEWER
 
 
 def choose_depth(survey: Survey) -> int:
     """One hop more than nearly all held-out pairs need, or fewer if that spreads too far."""
     for depth in SHAPES:
-        is_deep_enough = survey.found[depth - 2] >= 0.93 * survey.found[-1]
+        is_deep_enough = survey.found[depth - 2] >= NEARLY_ALL * survey.found[-1]
         if is_deep_enough or survey.edges[depth - 1] >= SURVEY_BUDGET:
             return depth
     return max(SHAPES)
@@ -172,9 +171,8 @@ def _search(index: PathGraph, pairs: Triples) -> Survey:
         column = torch.arange(reach.node.size(1), device=index.device)
         is_new = (column >= first.unsqueeze(1)) & (column < reach.size.unsqueeze(1))
         query, node = is_new.nonzero()[:, 0], reach.node[is_new].long()
-        edges = torch.zeros_like(first).index_add_(
-            0, query, fanout(index.adjacency, node, SURVEY_CAP)
-        )
+        each = fanout(index.adjacency, node, SURVEY_CAP)
+        edges = torch.zeros_like(first).index_add_(0, query, each)
         edges, first = edges.clamp(max=SURVEY_BUDGET), reach.size
         senders = Senders(pointers(query, len(pairs)), node, node)
         _, reach = follow(

@@ -13,6 +13,7 @@ from pyg_relkg.config.settings import Schedule
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.preparation import relation_ids
 from pyg_relkg.nn import PathNet
+from pyg_relkg.ops.dispatch import uses_kernels
 from pyg_relkg.recipes.base import Need, Recipe, weights_need
 from pyg_relkg.recipes.path_defaults import choose_settings
 from pyg_relkg.training.hiding_groups import groups_like_validation
@@ -22,11 +23,11 @@ from pyg_relkg.training.trainer import Stage
 
 FLOATS_PER_TRIPLE, FLOATS_PER_ENTITY, FLOATS_PER_EDGE, FLOATS_PER_STATE = 80, 300, 10, 6
 """The graph's index; the profiles; an edge that a step follows; each channel of a state."""
+FLOATS_PER_MESSAGE = 9
+"""For each channel of an edge's message, which only the plain definitions store."""
 
 
 class PathRecipe(Recipe):
-    has_paths = True
-
     def __init__(self, graph: KnowledgeGraph) -> None:
         super().__init__(PATHS, graph)
 
@@ -43,15 +44,17 @@ class PathRecipe(Recipe):
             raise ValueError("Expected 'batch_size' to be at least 1 (got 0)")
         return self.settings({**values, **given, "model": self.name})
 
-    def need(self, settings: Settings) -> Need:
+    def need(self, settings: Settings, device: torch.device) -> Need:
         graph, states = self.graph, sum(settings.num_states) * len(settings.num_states)
         with torch.device("meta"):
             sketch = self.build(settings)
         edges = min(settings.edge_budget, 2 * len(graph.train)) * len(settings.num_states)
         query = FLOATS_PER_EDGE * edges + FLOATS_PER_STATE * states * settings.hidden_channels
+        if not (device.type == "cpu" and uses_kernels()):
+            query += FLOATS_PER_MESSAGE * edges * settings.hidden_channels
         working = FLOATS_PER_TRIPLE * len(graph.train) + FLOATS_PER_ENTITY * graph.num_nodes
         sizes = f"{graph.num_nodes:,} entities, {len(graph.train):,} triples"
-        options = "--edge-budget, --num-states or the batch size"
+        options = "--batch-size, --edge-budget or --num-states"
         return weights_need(sketch, 3, working + settings.batch_size * query, sizes, options)
 
     def build(self, settings: Settings) -> PathNet:

@@ -12,6 +12,7 @@ from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.lag import Lag
 from pyg_relkg.nn.axes import ENTITIES, NODE_TYPES, RELATIONS
 from pyg_relkg.nn.models.transfer import RowMap, carry_over, find_tables
+from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.training.paces import Pace, Paces
 
 MIN_SHARE, MIN_RATE, NEW_RELATION_RATE = 0.05, 0.15, 0.5
@@ -35,10 +36,8 @@ def update_defaults(old: KnowledgeGraph, graph: KnowledgeGraph, lag: Lag) -> dic
     least_rate = NEW_RELATION_RATE if graph.num_relations > old.num_relations else MIN_RATE
     chosen = {"update_share": MIN_SHARE + growth, "update_rate": least_rate + growth}
     rounded = {name: round(min(1.0, value), 3) for name, value in chosen.items()}
-    return rounded | {
-        "update_reach": round(min(1.0, max(MIN_REACH, reach)), 4),
-        "update_anew": is_anew,
-    }
+    reach = round(min(1.0, max(MIN_REACH, reach)), 4)
+    return rounded | {"update_reach": reach, "update_anew": is_anew}
 
 
 @dataclass(frozen=True)
@@ -59,23 +58,16 @@ class Start:
 
     def load(self, model: Module) -> None:
         """Gives ``model`` the old weights, which follow their entities, relations and types."""
-        carry_over(
-            self.model, model, find_tables(self.model, model, self._maps(self.lag.untrained))
-        )
+        tables = find_tables(self.model, model, self._maps(self.lag.untrained))
+        carry_over(self.model, model, tables)
 
-    def prepare(self, model: Module, settings: Settings, anew: Module | None) -> Paces:
-        """Loads the weights to train on from, and returns which of their rows learn faster.
-
-        The part ``anew`` of ``model`` keeps its own weights.
-        """
+    def prepare(self, recipe: Recipe, model: Module, settings: Settings) -> Paces:
+        """Loads the weights to train on from, and returns which of their rows learn faster."""
         fresh = self.lag.fresh(self.graph).nonzero().view(-1)
         tables = find_tables(self.model, model, self._maps(fresh))
-        carry_over(
-            self.model,
-            model,
-            tables,
-            spared=set(anew.state_dict(keep_vars=True).values() if anew else ()),
-        )
+        anew = recipe.forgetting(model, settings)
+        spared = set(anew.state_dict(keep_vars=True).values() if anew else ())
+        carry_over(self.model, model, tables, spared)
         reach, paces = settings.get("update_reach", 1), dict[Tensor, Pace]()
         for name, weight in model.named_parameters():
             if name not in tables:
@@ -87,9 +79,8 @@ class Start:
             factors[source < 0] = 1 / (reach * settings.update_rate)
             if len(rows := (factors != 1).nonzero().view(-1)) > 0:
                 shape = [-1 if axis == dim else 1 for axis in range(weight.dim())]
-                paces[weight] = Pace(
-                    dim, rows.to(weight.device), factors[rows].view(shape).to(weight)
-                )
+                factors = factors[rows].view(shape).to(weight)
+                paces[weight] = Pace(dim, rows.to(weight.device), factors)
         return paces
 
     def _maps(self, fresh: Tensor) -> dict[str, RowMap]:

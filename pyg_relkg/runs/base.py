@@ -8,13 +8,16 @@ from typing import Any, ClassVar
 
 import torch
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.distributed import ALONE
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg.data.vocabulary import Vocabulary
+from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.runs.store.folder import METRICS, RunFolder, graph_files
 from pyg_relkg.runs.store.writer import RunWriter
+from pyg_relkg.training.paces import Paces
 from pyg_relkg.training.trainer import Record, Trainer
 
 
@@ -32,7 +35,6 @@ class Run(ABC):
     """
 
     task: ClassVar[str]
-    monitor: ClassVar[str]
 
     def __init__(self, recipe: Recipe, settings: Settings, device: torch.device) -> None:
         self.recipe, self.graph, self.settings = recipe, recipe.graph, settings
@@ -44,7 +46,6 @@ class Run(ABC):
         self.metrics: dict[str, Any] = {}
         self.history: list[Record] = []
         self.world = ALONE  # The processes that share training and evaluation, while those go on.
-        self.rehearsal: Run | None = None  # A run that the job trains before this one.
 
     @property
     def device(self) -> torch.device:
@@ -55,15 +56,21 @@ class Run(ABC):
         """Writes the run into a folder that :func:`pyg_relkg.load` opens."""
         folder = RunWriter(out, resume=False, overwrite=overwrite)
         folder.check_free()
-        with folder.locked():
+        with folder.locked(), own_context():
             folder.begin(self.about(), self.data_files())
             self.finish(folder)
 
     # For the job #############################################################################
 
-    @abstractmethod
-    def trainer(self) -> Trainer:
+    @property
+    def held_out(self) -> HeldOut | None:
+        """What validates the model in training."""
+        return None
+
+    def trainer(self, settings: Settings | None = None, paces: Paces | None = None) -> Trainer:
         """Returns a trainer for the model."""
+        own = settings or self.settings
+        return self.recipe.trainer(self.model, own, self.held_out, self.world, paces)
 
     @abstractmethod
     def measure(self) -> dict[str, Any]:
@@ -72,14 +79,6 @@ class Run(ABC):
     @abstractmethod
     def write_extras(self, folder: Path) -> None:
         """Writes the files that are for people, and that nothing reads back."""
-
-    def rehearsed(self) -> None:
-        """Goes on from its ``rehearsal``, which is trained now."""
-        return None
-
-    def trained(self) -> None:
-        """Does what is left between training and measuring, on all ranks."""
-        return None
 
     def about(self) -> dict[str, Any]:
         """Returns what the manifest says about the run."""

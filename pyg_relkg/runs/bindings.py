@@ -36,7 +36,7 @@ class Bindings:
 
     @cached_property
     def for_answers(self) -> BoundModel:
-        facts = Triples.cat(map(self.graph.split, self.drawn))
+        facts = Triples.cat(map(self.graph.split, self.drawn if self.model.reads_new_facts else []))
         if len(facts := facts[~facts.isin(self.lag.withheld, self.graph.num_nodes)]) == 0:
             return self.for_measuring
         graph, lag = self.graph.with_visible(facts), self.lag.with_added(facts)

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.files import write_table
 from pyg_relkg.data.examples import Examples
 from pyg_relkg.data.io.export import write_embeddings
@@ -17,13 +18,12 @@ from pyg_relkg.recipes.classifier import Classifier, ClassifierRecipe
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.report import page
 from pyg_relkg.runs.store.folder import PREDICTIONS, REPORT, graph_files
-from pyg_relkg.training.trainer import Trainer
 
 
 class ClassifierRun(Run):
     """A trained classifier, as :func:`pyg_relkg.classify` and :func:`pyg_relkg.load` return it."""
 
-    task, monitor = "classify", "accuracy"
+    task = "classify"
     recipe: ClassifierRecipe
     model: Classifier
 
@@ -37,6 +37,7 @@ class ClassifierRun(Run):
         """The labelled entities of each split, as ids with their classes."""
         return self.recipe.examples
 
+    @own_context()
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """Returns accuracy, macro-F1 and the number of examples."""
         scores = self._class_metrics(split)
@@ -44,6 +45,7 @@ class ClassifierRun(Run):
         accuracy = float((scores["recall"] * scores["examples"]).sum() / total)
         return {"accuracy": accuracy, "macro_f1": float(scores["f1"].mean()), "examples": total}
 
+    @own_context()
     def predict(self, entities: Iterable[str] | str | None = None) -> pd.DataFrame:
         """Returns a label and its probability for these entities, or for each unlabelled one.
 
@@ -60,6 +62,7 @@ class ClassifierRun(Run):
             ids = torch.tensor(picked, dtype=torch.long)
         return self._predict(ids)
 
+    @own_context()
     def export(self, path: str | Path, relations: bool = False, overwrite: bool = False) -> None:
         """Writes each entity's logits, in the order of ``classes``."""
         if relations:
@@ -90,9 +93,6 @@ class ClassifierRun(Run):
         predicted = self._predict(self._ids(split))["label"].tolist()
         return class_metrics([label for _, label in self.examples[split]], predicted)
 
-    def trainer(self) -> Trainer:
-        return self.recipe.trainer(self.model, self.settings, None, self.world)
-
     def measure(self) -> dict[str, Any]:
         return {
             split: self.evaluate(split) for split in ("val", "test") if self.examples.get(split)
@@ -107,7 +107,6 @@ class ClassifierRun(Run):
         if self.examples["test"]:
             tables = {"Test metrics by class": self._class_metrics("test").reset_index(), **tables}
         logits = self._logits(page.map_sample(self.graph.num_nodes))
-        groups = np.array([f"predicted {c}" for c in self.classes], dtype=object)[
-            logits.argmax(1).numpy()
-        ]
+        names = np.array([f"predicted {label}" for label in self.classes], dtype=object)
+        groups = names[logits.argmax(1).numpy()]
         page.write(folder / REPORT, self, "R-GCN classifier", tables, (logits, groups))

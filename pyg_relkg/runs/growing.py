@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pyg_relkg._utils.settings import Settings, settings_of
-from pyg_relkg.config.settings import UPDATE_SETTINGS, Updating
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.blank_nodes import with_matched_blank_nodes
@@ -43,7 +41,7 @@ def applied(change: Change, old: KnowledgeGraph, annotations: Annotations) -> Ch
     """Returns the changed graph with its labels and features, and warns of what is doubtful."""
     changed = change.apply(old)
     for note in changed.notes:
-        warnings.warn(note, stacklevel=4)
+        warnings.warn(note, stacklevel=5)
     return changed._replace(graph=annotated(old, changed.graph, annotations))
 
 
@@ -56,18 +54,3 @@ def annotated(
             f"The run was trained without features for {listed(extra)}. To use them, train anew"
         )
     return graph
-
-
-def update_settings(
-    old: Settings, chosen: Mapping[str, float], given: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The old run's settings, with the ``chosen`` length and rates and those that are given."""
-    changed = (name for name in given if given[name] != old.get(name))
-    if fixed := sorted(set(changed).difference(UPDATE_SETTINGS)):
-        free = ", ".join(UPDATE_SETTINGS)
-        raise ValueError(f"An update keeps the run's {', '.join(fixed)}. It may change {free}")
-    kept = {n: value for n, value in old.items() if n not in ("device", *settings_of(Updating))}
-    # `epochs` stays the length of a whole run, of which later updates take their share.
-    return (
-        kept | dict(chosen) | {"update_epochs" if n == "epochs" else n: v for n, v in given.items()}
-    )

@@ -1,20 +1,20 @@
 """Takes a model through training and into its run folder, whatever the task."""
 
 import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pyg_relkg._utils.devices import free_bytes, pick_device
+from pyg_relkg._utils.devices import free_bytes, memory_advice, pick_device
 from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.progress import begin, is_reporting, tell
 from pyg_relkg._utils.settings import Settings
-from pyg_relkg._utils.text import say
-from pyg_relkg.config.settings import DEFAULTS, RATIOS
+from pyg_relkg.config.settings import DEFAULTS
 from pyg_relkg.recipes.base import Recipe
-from pyg_relkg.recipes.memory import check_fits, fitting_settings
+from pyg_relkg.recipes.resolving import chosen_settings
 from pyg_relkg.runs.base import Run, fitting_weights
+from pyg_relkg.runs.course import Turn, forecast
 from pyg_relkg.runs.store.folder import CHECKPOINT, REHEARSAL, RunFolder
 from pyg_relkg.runs.store.manifest import digest
 from pyg_relkg.runs.store.writer import RunWriter
@@ -48,21 +48,13 @@ class Job:
         out: str | Path | None,
         resume: bool,
         overwrite: bool,
-        verbose: bool,
         world: World,
     ) -> None:
         self.task, self.given, self.out, self.resume, self.world = task, given, out, resume, world
-        self.verbose = verbose and world.rank == 0
-        self.folder = (
-            RunWriter(out, resume, overwrite) if out is not None and world.rank == 0 else None
-        )
+        self.folder = None if out is None or world.rank > 0 else RunWriter(out, resume, overwrite)
         self.saved = world.broadcast(self._open_folder)
         self.values = DEFAULTS | (self.saved or {}) | dict(given)
         self.device = pick_device(self.values["device"], world)
-
-    def say(self, text: str) -> None:
-        if self.verbose and text:
-            say(text)
 
     def _open_folder(self) -> dict[str, Any] | None:
         if self.folder is not None:
@@ -84,37 +76,25 @@ class Job:
         if changes:
             raise ValueError(f"Cannot resume {self.out} with other settings: {'; '.join(changes)}")
 
-    # Setting up ##############################################################################
-
     def settings(self, recipe: Recipe, ratios: Mapping[str, float]) -> Settings:
-        """Returns settings that suit the recipe's graph and the free memory.
-
-        ``ratios`` are the shares of those splits that were drawn. Others are not read.
-        """
+        """Returns the settings of a new run, or those of the run to resume if they still fit."""
+        if self.saved is None:
+            return chosen_settings(recipe, self.given, ratios, self.device, self.world)
+        settings = recipe.settings(self.saved | {"device": self.values["device"]})
+        self._check_unchanged(settings, self.given)
         free = free_bytes(self.device, self.world)
-        if self.saved is not None:
-            settings = recipe.settings(self.saved | {"device": self.values["device"]})
-            self._check_unchanged(settings, self.given)
-            check_fits(recipe.need(settings), free, self.device)
-        else:
-            given = {name: v for name, v in self.given.items() if name not in RATIOS}
-            settings = fitting_settings(recipe, given | dict(ratios), free, self.device, self.say)
-        if self.saved is None and (unused := sorted(self.given.keys() - settings.keys())):
-            warnings.warn(f"{recipe.name} does not use {', '.join(unused)} here", stacklevel=3)
+        recipe.need(settings, self.device).check_fits(free, self.device)
         return settings
 
-    # Training ################################################################################
-
-    def execute(self, run: R, callback: Callback | None = None) -> R:
+    def execute(self, run: R, turns: Iterable[Turn], callback: Callback | None = None) -> R:
         """Returns ``run``, trained, measured and saved."""
         world = run.world = self.world
         for note in run.recipe.notes() if self.saved is None else ():
-            self.say(note)
-        place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
-        self.say(f"Training {run.recipe.name} on {place}: {run.recipe.summary(run.settings)}")
-        with ExitStack() as held:
-            if self._train(run, held, callback):
-                run.trained()
+            tell(note)
+        options = run.recipe.need(run.settings, self.device).options
+        with ExitStack() as held, memory_advice(f"Lower {options}"):
+            if self._train(run, turns, held, callback):
+                begin("Measuring")
                 run.metrics = {**run.measure(), "best_epoch": _best_epoch(run)}
                 world.broadcast(lambda: self._finish(run))
         results = world.broadcast(lambda: (run.path, run.history, run.metrics))
@@ -122,50 +102,59 @@ class Job:
         run.world = ALONE  # From here on, any rank may use the run by itself.
         return run
 
-    def _train(self, run: Run, held: ExitStack, callback: Callback | None) -> bool:
-        """False if the run is finished already. The trainers' memory is free on return."""
-        rehearsal, file = run.rehearsal, CHECKPOINT if run.rehearsal is None else REHEARSAL
-        (rehearsal or run).world = self.world
-        trainer = (rehearsal or run).trainer()
-        files = run.data_files() if self.folder is not None or self.world.size > 1 else {}
+    def _train(
+        self, run: Run, turns: Iterable[Turn], held: ExitStack, callback: Callback | None
+    ) -> bool:
+        """False if the run is finished already."""
+        world, files = self.world, {}
+        if self.folder is not None or world.size > 1:
+            files = run.data_files()
         self._check_alike(run, files)
-        if not self.world.broadcast(lambda: self._take_folder(run, files, held, trainer, file)):
-            self.world.broadcast_tensors(run.model.state_dict())
+        if not world.broadcast(lambda: self._take_folder(run, files, held)):
+            world.broadcast_tensors(run.model.state_dict())
             return False
-        if rehearsal is not None:
-            self.say(f"First without {len(rehearsal.graph.val):,} facts, to fit probabilities on")
-            self._fit(run, trainer, REHEARSAL, None)
-            del trainer
-            run.rehearsed()
-            trainer = run.trainer()
-            self.world.broadcast(lambda: self._restore(trainer, CHECKPOINT))
-        if run.settings.get("update_anew") and run.recipe.embedding_of(run.model) is not None:
-            self.say("The embedding trains from nothing, since it cannot otherwise forget a fact")
-        elif (share := run.settings.get("update_share")) is not None:
-            self.say(f"Going on from trained weights, for about {share:.0%} of a whole run")
-        self._fit(run, trainer, CHECKPOINT, callback)
+        place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
+        for number, turn in enumerate(turns):
+            tell(f"Training {run.recipe.name} on {place}: {turn.summary()}")
+            if number == 0 and is_reporting():
+                tell(forecast(run, turn))
+            self._fit(run, turn, files if number == 0 else None, callback)
         return True
 
-    def _fit(self, run: Run, trainer: Trainer, file: str, callback: Callback | None) -> None:
-        """Adds the trainer's epochs to the run's history. ``file`` takes its checkpoints."""
-        earlier, mark = run.history, {"rehearsal": True} if file == REHEARSAL else {}
+    def _fit(
+        self, run: Run, turn: Turn, files: dict[str, bytes] | None, callback: Callback | None
+    ) -> None:
+        """Adds the turn's epochs to the run's history. The first turn writes the data ``files``."""
+        trainer, earlier = turn.run.trainer(turn.settings, turn.paces), run.history
+        file, mark = (REHEARSAL, {"rehearsal": True}) if turn.is_rehearsal else (CHECKPOINT, {})
 
         def in_run(record: Record) -> Record:
             return counted_on(record, earlier) | mark
 
-        recorder = None
-        if self.folder is not None:
-            self.folder.write_log([*earlier, *map(in_run, trainer.history)])
-            recorder = _recorder(self.folder, trainer, file, in_run)
-        trainer.fit(recorder, callback, progress=self.verbose)
-        own = list(map(in_run, trainer.history))
-        run.history = [*earlier, *own]
-        for part, records in by_part(own).items():
-            last, best = records[-1], best_record(records, run.monitor)
-            self.say(
-                f"{f'{part}: ' if part else ''}{STOPS[last['stop']]} after {last['epoch']} epochs "
-                f"and {last['seconds']:.0f} s; keeping the weights of epoch {best['epoch']}"
+        def open_folder() -> None:
+            if (folder := self.folder) is None:
+                return
+            if self.resume and (state := folder.checkpoint(file)):
+                with fitting_weights(folder):
+                    trainer.restore(state)
+                part, records = by_part(state.history).popitem()
+                tell(f"Resuming after epoch {len(records)}{f' of {part}' if part else ''}")
+            if files is not None:
+                folder.begin(run.about(), files)
+            folder.write_log([*earlier, *map(in_run, trainer.history)])
+
+        self.world.broadcast(open_folder)
+        recorder = None if self.folder is None else _recorder(self.folder, trainer, file, in_run)
+        trainer.fit(recorder, None if turn.is_rehearsal else callback)
+        run.history = [*earlier, *map(in_run, trainer.history)]
+        seconds = 0.0
+        for part, records in by_part(trainer.history).items():
+            last, best = records[-1], records.index(best_record(records)) + 1
+            tell(
+                f"{f'{part}: ' if part else ''}{STOPS[last['stop']]} after {len(records)} epochs "
+                f"and {last['seconds'] - seconds:.0f} s; keeping the weights of epoch {best}"
             )
+            seconds = last["seconds"]
 
     def _check_alike(self, run: Run, files: dict[str, bytes]) -> None:
         if self.world.size == 1:
@@ -179,9 +168,7 @@ class Job:
                     f"{', '.join(different)} in rank {rank} than in rank 0)"
                 )
 
-    def _take_folder(
-        self, run: Run, files: dict[str, bytes], held: ExitStack, trainer: Trainer, file: str
-    ) -> bool:
+    def _take_folder(self, run: Run, files: dict[str, bytes], held: ExitStack) -> bool:
         """Says whether there is training to do."""
         if (folder := self.folder) is None:
             return True
@@ -189,22 +176,13 @@ class Job:
         if not folder.staging.exists() and self._is_finished(folder, run, files):
             return False
         held.enter_context(folder.locked())
-        if self._is_finished(folder, run, files):
-            return False
-        self._restore(trainer, file)
-        folder.begin(run.about(), files)
-        return True
-
-    def _restore(self, trainer: Trainer, file: str) -> None:
-        if self.resume and self.folder is not None and (state := self.folder.checkpoint(file)):
-            with fitting_weights(self.folder):
-                trainer.restore(state)
-            self.say(f"Resuming after epoch {len(state.history)}")
+        return not self._is_finished(folder, run, files)
 
     def _finish(self, run: Run) -> None:
         if self.folder is not None:
+            begin("Writing the report and the run")
             run.finish(self.folder)
-            self.say(f"Saved in {self.folder.path}")
+            tell(f"Saved in {self.folder.path}")
 
     def _is_finished(self, folder: RunFolder, run: Run, files: dict[str, bytes]) -> bool:
         # Another process may have started a run here since the folder was first looked at.
@@ -215,14 +193,14 @@ class Job:
             raise ValueError(f"Cannot resume {self.out}: it was started on other data")
         if finished := folder.manifest()["finished"]:
             run.restore(folder)
-            self.say(f"{self.out} is finished already")
+            tell(f"{self.out} is finished already")
         return finished
 
 
 def _best_epoch(run: Run) -> int:
     """In a mixture it is the first part's, which is the one that ``epochs`` is about."""
     own = [record for record in run.history if "rehearsal" not in record]
-    return best_record(next(iter(by_part(own).values())), run.monitor)["epoch"]
+    return best_record(next(iter(by_part(own).values())))["epoch"]
 
 
 def _recorder(

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.settings import Settings
 from pyg_relkg._utils.text import say
 from pyg_relkg._utils.torch_internals import weights_checksum, weights_version
@@ -21,7 +22,6 @@ from pyg_relkg.answers.queries import answer_queries
 from pyg_relkg.answers.reasons import explain
 from pyg_relkg.answers.screening import answer_table, read_table
 from pyg_relkg.answers.similarity import similar
-from pyg_relkg.config.settings import RATIOS
 from pyg_relkg.data.alignment import aligned, check_known
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.change import Change
@@ -42,8 +42,8 @@ from pyg_relkg.evaluation.verdicts import verdict_metrics
 from pyg_relkg.nn import Binding, LinkModel
 from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.recipes.base import Recipe
-from pyg_relkg.recipes.rehearsal import REHEARSAL_TIME, rehearsal_settings
-from pyg_relkg.recipes.resolver import link_recipe
+from pyg_relkg.recipes.lookup import link_recipe
+from pyg_relkg.recipes.resolving import on_other_graph
 from pyg_relkg.recipes.start import Start
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.bindings import Bindings
@@ -51,17 +51,14 @@ from pyg_relkg.runs.growing import annotated, applied, read_change
 from pyg_relkg.runs.layout import Layout
 from pyg_relkg.runs.report import links
 from pyg_relkg.runs.store.folder import CALIBRATION, REPORT, RunFolder, lag_files
-from pyg_relkg.training.paces import Paces
-from pyg_relkg.training.trainer import Trainer
 from pyg_relkg.triples import Triples
 
 
 class LinkRun(Run):
     """A trained link model, as :func:`pyg_relkg.train` and :func:`pyg_relkg.load` return it."""
 
-    task, monitor = "link", "mrr"
+    task = "link"
     model: LinkModel
-    rehearsal: "LinkRun | None"
 
     def __init__(
         self, recipe: Recipe, settings: Settings, device: torch.device, lag: Lag | None = None
@@ -71,9 +68,8 @@ class LinkRun(Run):
         self.lag, self.layout = lag or Lag(), Layout()
         self._bound: tuple[object, Bindings] | None = None
         self._calibrated: tuple[object, Calibration | None] | None = None
-        self._paces: Paces | None = None
-        self._inherited: Calibration | None = None
 
+    @own_context()
     def scorer(self) -> Binding:
         """Returns the model on the training graph, which scores ids.
 
@@ -99,17 +95,16 @@ class LinkRun(Run):
             if self._calibrated and self._calibrated[0] != weights_checksum(self.model):
                 self._calibrated = None
             # Of splits that the user gave, no answer may know.
-            drawn = [
-                s for s in SPLITS[1:] if f"{s}_ratio" in self.settings and self.recipe.has_paths
-            ]
-            self._bound = version, Bindings(self.model, self._held_out, self.lag, drawn)
+            drawn = [split for split in SPLITS[1:] if f"{split}_ratio" in self.settings]
+            self._bound = version, Bindings(self.model, self.held_out, self.lag, drawn)
         return self._bound[1]
 
     @property
-    def _held_out(self) -> HeldOut:
-        return HeldOut(self.graph, self.targets, self.device, self.world)
+    def held_out(self) -> HeldOut:
+        return HeldOut(self.graph, self.targets, self.device, self.world, self.settings.minutes)
 
     @property
+    @own_context()
     def calibration(self) -> Calibration | None:
         """Turns scores into probabilities. It is fitted anew when the weights have changed."""
         return self._calibration(self._bindings())
@@ -126,6 +121,7 @@ class LinkRun(Run):
 
     # Other graphs ############################################################################
 
+    @own_context()
     def with_facts(
         self, facts: Any, verbose: bool = True, new_types: bool = False, **options: Any
     ) -> "LinkRun":
@@ -149,6 +145,7 @@ class LinkRun(Run):
         change = Change(more.with_visible(Triples.cat([more.val, more.test])), new_types=new_types)
         return self._after(change, annotations, verbose)
 
+    @own_context()
     def without_facts(self, facts: Any, verbose: bool = True, **options: Any) -> "LinkRun":
         """Puts the model on its graph without some facts, without training.
 
@@ -169,7 +166,7 @@ class LinkRun(Run):
         changed = applied(change, self.graph, annotations)
         graph, lag = changed.graph, self.lag.after(self.graph, changed)
         check_known("node type", list(graph.entities), list(self.graph.entities))
-        if len(lag.untrained) > 0 and not self.recipe.has_paths:
+        if len(lag.untrained) > 0 and not self.model.reads_new_facts:
             raise ValueError(
                 f"{self.recipe.name} has no vector for an entity that it was not trained on. Give "
                 "it one with `relkg update`, or train --model paths or a mixture such as "
@@ -186,6 +183,7 @@ class LinkRun(Run):
         later.history, later.source = self.history, self.source
         return later
 
+    @own_context()
     def on(self, data: Any, verbose: bool = True, **options: Any) -> "LinkRun":
         """Puts the model on another graph of the same relations, without training.
 
@@ -204,10 +202,7 @@ class LinkRun(Run):
         self.check_trained()
         annotations, reading = Annotations.among(options)
         graph = annotated(self.graph, aligned(open_graph(data, **reading), self.graph), annotations)
-        targets = settings.target_relation if graph.facts.has_relation(self.targets).any() else ()
-        # Only a run that drew its splits has their ratios.
-        kept = {name: value for name, value in settings.items() if name not in RATIOS}
-        settings = Settings(kept | {"target_relation": targets})
+        settings = on_other_graph(settings, bool(graph.facts.has_relation(self.targets).any()))
         if missing := self.graph.features.keys() - graph.features.keys():
             raise ValueError(
                 f"Expected features for the node types {sorted(missing)}, as in training"
@@ -229,6 +224,7 @@ class LinkRun(Run):
 
     # Evaluation ##############################################################################
 
+    @own_context()
     def evaluate(
         self, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
     ) -> dict[str, Any]:
@@ -239,14 +235,14 @@ class LinkRun(Run):
         return self._summary(self._ranks(split, filtered), split, ks, filtered)
 
     def _summary(self, ranks: pd.DataFrame, split: str, *options: Any) -> dict[str, Any]:
-        summary = self._held_out.summary(ranks, split, *options)
+        summary = self.held_out.summary(ranks, split, *options)
         protocol = summary.pop("protocol")
 
         def merit(triples: Triples) -> Tensor:
             bindings = self._bindings()
             return self._predictor(bindings, bindings.for_measuring).judge(triples).merit
 
-        return summary | verdict_metrics(merit, self._held_out, split) | {"protocol": protocol}
+        return summary | verdict_metrics(merit, self.held_out, split) | {"protocol": protocol}
 
     def evaluate_by(
         self, by: str, split: str = "test", ks: Sequence[int] = (1, 3, 10), filtered: bool = True
@@ -256,6 +252,7 @@ class LinkRun(Run):
             raise ValueError(f"Expected 'by' to be side, relation or category (got {by!r})")
         return metrics_by(self.ranks(split, filtered), by, ks)
 
+    @own_context()
     def ranks(self, split: str = "test", filtered: bool = True) -> pd.DataFrame:
         """Returns a row for each triple and side, with its rank and its relation's category."""
         ranks, graph = self._ranks(split, filtered), self.graph
@@ -267,7 +264,7 @@ class LinkRun(Run):
         )
 
     def _ranks(self, split: str, filtered: bool = True) -> pd.DataFrame:
-        return self._held_out.rank(self.scorer(), split, filtered)
+        return self.held_out.rank(self.scorer(), split, filtered)
 
     # Answers #################################################################################
 
@@ -288,11 +285,10 @@ class LinkRun(Run):
         ``exclude_known`` leaves out the facts of all splits. A type picks among entities of one
         name or, on the side that is asked for, narrows the answers.
         """
-        predictor, types = self.predictor(), (head_type, tail_type)
+        types = head_type, tail_type
         if relation is not None and is_given(relation) and not (is_given(head) or is_given(tail)):
-            return _shown(relation_links(predictor, relation, k, exclude_known, *types))
-        query = head, relation, tail, *types
-        return _shown(answer_queries(predictor, [query], k, exclude_known))
+            return self._ask(relation_links, relation, k, exclude_known, *types)
+        return self._ask(answer_queries, [(head, relation, tail, *types)], k, exclude_known)
 
     def predict_many(
         self,
@@ -308,7 +304,7 @@ class LinkRun(Run):
         ``query`` counts the rows from 0. An unknown name is an error, unless its row is skipped.
         """
         table = read_table(self.vocabulary, queries, encoding, columns, whole=False)
-        return _shown(answer_table(self.predictor(), table, k, exclude_known, skip_unknown))
+        return self._ask(answer_table, table, k, exclude_known, skip_unknown)
 
     def score(
         self,
@@ -323,9 +319,9 @@ class LinkRun(Run):
         """
         given = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
         if isinstance(given, pd.DataFrame) and given.empty:
-            return answer_queries(self.predictor(), [], 1, False).table
+            return self._ask(answer_queries, [], 1, False)
         table = read_table(self.vocabulary, given, encoding, columns, whole=True)
-        scores = _shown(answer_table(self.predictor(), table, 1, False, skip_unknown))
+        scores = self._ask(answer_table, table, 1, False, skip_unknown)
         rows = scores.pop("query").to_numpy()
         if isinstance(given, pd.DataFrame):
             scores.index = given.index[table.frame.index[rows] - 1]
@@ -346,21 +342,32 @@ class LinkRun(Run):
         A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is the
         path's share of the path model's log-odds. If the score rests on no path, a warning says so.
         """
-        return _shown(explain(self.predictor(), (head, relation, tail, head_type, tail_type), k))
+        return self._ask(explain, (head, relation, tail, head_type, tail_type), k)
 
     def similar(self, entity: str, k: int = 10, *, entity_type: str | None = None) -> pd.DataFrame:
         """Returns the ``k`` entities of the same type with the highest cosine ``similarity``.
 
         It compares vectors. An entity without one is compared by the facts that it shares.
         """
-        return _shown(similar(self.predictor(), entity, entity_type, k))
+        return self._ask(similar, entity, entity_type, k)
+
+    def _ask(self, question: Callable[..., Answer], *arguments: Any) -> pd.DataFrame:
+        with own_context():
+            table, notes = question(self.predictor(), *arguments)
+        for note in notes:  # Python's way to show a note is a warning.
+            warnings.warn(note, stacklevel=3)
+        return table
 
     # Embeddings ##############################################################################
 
+    @own_context()
     def embeddings(self) -> Tensor:
         """Returns the scored vectors, in the order of ``graph.names``, real parts first."""
-        return self._checked(self._vectors(torch.arange(self.graph.num_nodes)))
+        with torch.no_grad():
+            ids = torch.arange(self.graph.num_nodes, device=self.device)
+            return self._checked(self.scorer().entity_vectors(ids))
 
+    @own_context()
     def export(self, path: str | Path, relations: bool = False, overwrite: bool = False) -> None:
         """Writes the entities' or the relations' vectors with their names."""
         if relations:
@@ -370,10 +377,6 @@ class LinkRun(Run):
             names = self.vocabulary.describe("entity", torch.arange(self.graph.num_nodes))
             vectors = self.embeddings()
         write_embeddings(path, names, vectors.numpy(), overwrite)
-
-    @torch.no_grad()
-    def _vectors(self, ids: Tensor) -> Tensor | None:
-        return self.scorer().entity_vectors(ids.to(self.device))
 
     def _checked(self, vectors: Tensor | None) -> Tensor:
         if vectors is None:
@@ -385,45 +388,8 @@ class LinkRun(Run):
 
     # For the job #############################################################################
 
-    def start_from(self, start: Start, calibration: Calibration | None = None) -> None:
-        """Takes the weights to train on from, and any calibration that will still hold after.
-
-        :meta private:
-        """
-        anew = self.recipe.embedding_of(self.model) if self.settings.get("update_anew") else None
-        self._paces = start.prepare(self.model, self.settings, anew)
-        self._inherited = calibration and calibration.with_relations(self.graph.num_relations)
-
-    def rehearse(self, recipe: Recipe) -> None:
-        """Has the job train first on the graph of ``recipe``, which holds some facts out.
-
-        :meta private:
-        """
-        self.rehearsal = LinkRun(recipe, rehearsal_settings(self.settings), self.device)
-        self.rehearsal.targets = []  # Facts of all relations are held out.
-
-    def rehearsed(self) -> None:
-        rehearsal = self.rehearsal
-        assert rehearsal is not None
-        if self._paces is None and "update_share" in self.settings:
-            self.start_from(Start.on_more(rehearsal.model, rehearsal.graph, self.graph))
-        self._inherited = rehearsal.calibration
-
-    def trainer(self) -> Trainer:
-        limit, used = self.settings.minutes, self.history[-1]["seconds"] / 60 if self.history else 0
-        left = max(limit - used, limit * (1 - REHEARSAL_TIME) / 2)
-        settings = Settings({**self.settings, "minutes": left})
-        return self.recipe.trainer(self.model, settings, self._held_out, self.world, self._paces)
-
-    def trained(self) -> None:
-        if self.rehearsal is not None:
-            self.recipe.adopt_choices(self.model, self.rehearsal.model)
-        if self._inherited is not None:
-            self.calibration = self._inherited
-        self.rehearsal = self._paces = self._inherited = None
-
     def measure(self) -> dict[str, Any]:
-        graph, held_out, results = self.graph, self._held_out, {}
+        graph, held_out, results = self.graph, self.held_out, {}
         counts = {s: graph.split(s).rel.bincount(minlength=graph.num_relations) for s in SPLITS}
         relations: dict[str, dict[str, Any]] = {
             name: {"triples": {split: int(counts[split][i]) for split in SPLITS}}
@@ -461,11 +427,4 @@ class LinkRun(Run):
             self.calibration = Calibration.from_json(saved)
 
     def write_extras(self, folder: Path) -> None:
-        links.write(folder / REPORT, self, self.predictor(), self.targets)
-
-
-def _shown(answer: Answer) -> pd.DataFrame:
-    """Returns the table. Python's way to show a note is a warning."""
-    for note in answer.notes:
-        warnings.warn(note, stacklevel=3)
-    return answer.table
+        links.write(folder / REPORT, self, self.predictor(), self.targets, self.held_out.most)

@@ -9,7 +9,9 @@ from pyg_relkg._utils.distributed import World
 from pyg_relkg.training.trainer import Callback, Record, State, Trainer, Weights
 
 
-class Part(NamedTuple):
+class Link(NamedTuple):
+    """One part of the model in the chain."""
+
     name: str
     """What its records say under ``"part"``."""
     module: str
@@ -31,7 +33,7 @@ class TrainerChain:
     def __init__(
         self,
         model: torch.nn.Module,
-        parts: Sequence[Part],
+        parts: Sequence[Link],
         finish: Callable[[bool], None],
         world: World,
     ) -> None:
@@ -40,26 +42,19 @@ class TrainerChain:
         self._restored: State | None = None
 
     def fit(
-        self,
-        on_epoch: Callable[[Record], None] | None = None,
-        callback: Callback | None = None,
-        progress: bool = True,
+        self, on_epoch: Callable[[Record], None] | None = None, callback: Callback | None = None
     ) -> None:
         self.history = self.world.broadcast(lambda: self.history)
         self.world.broadcast_tensors(self.model.state_dict())
         names = [part.name for part in self.parts]
         for part in self.parts[names.index(self.history[-1]["part"]) if self.history else 0 :]:
-            self._fit_part(part, on_epoch, callback, progress)
+            self._fit_part(part, on_epoch, callback)
             if self.history[-1]["stop"] == "callback":
                 break
         self.finish(self.history[-1]["part"] == names[-1])
 
     def _fit_part(
-        self,
-        part: Part,
-        on_epoch: Callable[[Record], None] | None,
-        callback: Callback | None,
-        progress: bool,
+        self, part: Link, on_epoch: Callable[[Record], None] | None, callback: Callback | None
     ) -> None:
         earlier = [record for record in self.history if record["part"] != part.name]
         epochs, seconds = len(earlier), earlier[-1]["seconds"] if earlier else 0.0
@@ -80,7 +75,7 @@ class TrainerChain:
                 on_epoch(self.history[-1])
 
         ask = None if callback is None else lambda record: callback(in_whole_run(record))
-        trainer.fit(record_epoch, ask, progress)
+        trainer.fit(record_epoch, ask)
         del self._current  # Frees its optimiser.
 
     def state(self) -> State:
@@ -100,10 +95,8 @@ def counted_on(record: Record, earlier: list[Record]) -> Record:
 
 
 def _shifted(record: Record, epochs: int, seconds: float) -> Record:
-    return record | {
-        "epoch": record["epoch"] + epochs,
-        "seconds": round(record["seconds"] + seconds, 3),
-    }
+    total = round(record["seconds"] + seconds, 3)
+    return record | {"epoch": record["epoch"] + epochs, "seconds": total}
 
 
 def _of_module(module: str, weights: Weights) -> Weights:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg._utils.progress import begin
 from pyg_relkg.evaluation.fitting import minimize
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.evaluation.prediction import Limits, top_tails
@@ -33,6 +34,7 @@ CANDIDATES, RIDGE = 64, 4.0
 
 def choose_mix(model: Mixture, held_out: HeldOut) -> None:
     """Sets the weight, and then the gate if that ranks better."""
+    begin("Choosing the mix")
     held_out = held_out.without_test()
     rows = held_out.validation_sample(WEIGHT_TRIPLES)
     model.set_weight(best_of(_mrr(model, held_out, rows, [(0, 1 - w, w) for w in WEIGHTS])))

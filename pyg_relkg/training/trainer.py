@@ -1,10 +1,12 @@
 """The one training loop. It knows nothing of graphs."""
 
 import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.progress import begin
 from pyg_relkg._utils.seeding import seeded
 from pyg_relkg.config.settings import Schedule
 from pyg_relkg.training.divergence import divergence
@@ -21,7 +24,7 @@ Record = dict[str, Any]
 Weights = dict[str, Tensor]
 Callback = Callable[[Record], bool | None]
 """Gets the record of each epoch that was validated. ``True`` stops training."""
-AVERAGES_PER_EPOCH = 8
+AVERAGES_PER_EPOCH, TRIAL_STEPS = 8, 3
 
 
 class Objective(Protocol):
@@ -63,10 +66,10 @@ class State:
     best: Weights = field(default_factory=dict)
 
 
-def best_record(history: list[Record], monitor: str) -> Record:
-    """The earliest epoch with the highest validation score, or the last if none has any."""
+def best_record(history: list[Record]) -> Record:
+    """The earliest epoch with the highest validation MRR, or the last if none has any."""
     validated = [record for record in history if "val" in record]
-    return max(validated, key=lambda record: record["val"][monitor]) if validated else history[-1]
+    return max(validated, key=lambda record: record["val"]["mrr"]) if validated else history[-1]
 
 
 def by_part(history: list[Record]) -> dict[str | None, list[Record]]:
@@ -86,8 +89,8 @@ class Trainer:
         stage: The model, its objective, its optimiser and its schedule.
         seed: Decides every draw.
         validate: Gives metrics for the model's present weights. Without it, the last are kept.
-        monitor: The metric to maximise.
         world: The processes that share each batch. All take the same steps.
+        name: What its progress bar calls the model.
     """
 
     def __init__(
@@ -95,12 +98,12 @@ class Trainer:
         stage: Stage,
         seed: int,
         validate: Callable[[], dict[str, float]] | None = None,
-        monitor: str = "mrr",
         world: World = ALONE,
+        name: str = "the model",
     ) -> None:
         self.model, self.objective, self.optimizer, self.schedule = stage
-        self.seed, self.validate, self.monitor = seed, validate, monitor
-        self.world, self._time_used = world, 0.0
+        self.seed, self.validate, self.name = seed, validate, name
+        self.world, self._time_used, self._started = world, 0.0, 0.0
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         self.device = next(self.model.parameters()).device
         self.history: list[Record] = []
@@ -108,27 +111,38 @@ class Trainer:
         self.best: Weights = {}
 
     def fit(
-        self,
-        on_epoch: Callable[[Record], None] | None = None,
-        callback: Callback | None = None,
-        progress: bool = True,
+        self, on_epoch: Callable[[Record], None] | None = None, callback: Callback | None = None
     ) -> None:
         """``on_epoch`` gets every record, once it says whether training stops."""
         self._synchronize()
         steps, done = len(self.objective), len(self.history)
         self._started = time.monotonic() - (self.history[-1]["seconds"] if done else 0)
         self._read_clock()
-        total = self.schedule.epochs * steps
-        with tqdm(total=total, initial=done * steps, disable=None if progress else True) as bar:
-            while not (self.history and "stop" in self.history[-1]):
-                with seeded(self.seed, len(self.history) + 1, self.device):
-                    record = self._epoch(bar)
-                if "val" in record:
-                    bar.set_postfix({f"val {self.monitor}": record["val"][self.monitor]})
-                    self._ask(callback, record)
-                if on_epoch is not None:
-                    on_epoch(record)
-        self.model.load_state_dict(self.best)
+        bar = begin(f"Training {self.name}", self.schedule.epochs * steps, done * steps)
+        while not (self.history and "stop" in self.history[-1]):
+            with seeded(self.seed, len(self.history) + 1, self.device):
+                record = self._epoch(bar)
+            if "val" in record:
+                bar.set_postfix({"validation MRR": record["val"]["mrr"]})
+                self._ask(callback, record)
+            if on_epoch is not None:
+                on_epoch(record)
+        self._end_with(self.best)
+
+    def seconds_for_a_step(self) -> float:
+        """Times a few steps, and puts the weights back. This trainer is of no further use."""
+        before, times = self._copy("cpu"), list[float]()
+        self.model.train()
+        with seeded(self.seed, 1, self.device):
+            for batch in islice(cycle(self.objective.batches()), TRIAL_STEPS):
+                start = timeit.default_timer()
+                float(self._step(batch, len(times)))  # Waits for the device.
+                times.append(timeit.default_timer() - start)
+        self._end_with(before)
+        return min(times)
+
+    def _end_with(self, weights: Weights) -> None:
+        self.model.load_state_dict(weights)
         self.model.zero_grad()
         self.model.eval()
 
@@ -200,7 +214,7 @@ class Trainer:
                         record["val"] = self.validate()
                 except FloatingPointError as error:  # Finite weights can still overflow a score.
                     raise divergence(self.model, f"in epoch {record['epoch']}") from error
-            best = best_record(self.history, self.monitor)
+            best = best_record(self.history)
             if best is record:
                 self.best = {}  # Freed before the new copy is made.
                 self.best = self._copy("cpu")

@@ -28,7 +28,7 @@ def trainer_for(objective, epochs=1):
 
 def train(model, graph, steps, batch_size=32, **options):
     objective = PathObjective(model, graph, batch_size, steps * batch_size, **options)
-    trainer_for(objective).fit(progress=False)
+    trainer_for(objective).fit()
     return model
 
 
@@ -120,9 +120,9 @@ def test_the_shares_of_ranks_add_up():
 def test_a_resumed_run_repeats_an_unbroken_one():
     graph, states = random_graph(), []
     first, second = (trainer_for(PathObjective(tight_model(), graph, 16, 32), 2) for _ in range(2))
-    first.fit(lambda record: states.append(copy.deepcopy(first.state())), progress=False)
+    first.fit(lambda record: states.append(copy.deepcopy(first.state())))
     second.restore(states[0])
-    second.fit(progress=False)
+    second.fit()
     torch.testing.assert_close(second.model.state_dict(), first.model.state_dict(), rtol=0, atol=0)
 
 

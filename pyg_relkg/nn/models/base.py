@@ -100,6 +100,9 @@ class Binding(ABC):
 class LinkModel(torch.nn.Module, ABC):
     """A model that scores links, and takes its graph as an argument."""
 
+    reads_new_facts = False
+    """Whether it can use facts and entities that came after training."""
+
     @abstractmethod
     def bind(self, graph: MessageGraph) -> Binding:
         """Does the work that all queries on ``graph`` share. Call ``eval()`` first to rank.

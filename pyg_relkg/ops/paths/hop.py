@@ -1,7 +1,8 @@
 """The arithmetic of a hop of a path model, on the edges that ``walk`` has chosen.
 
 Each function is defined in plain PyTorch, for any device. On the CPU and in float32 its twin in
-``hop_kernel`` runs instead, and gives the same values and gradients.
+``hop_kernel`` runs instead, and gives the same values and gradients. Rows are never taken as
+``table[index]``, since CUDA sums that gradient serially.
 """
 
 from typing import NamedTuple
@@ -48,7 +49,7 @@ def score_arrivals(
         wanted: ``[queries, P]``, to multiply with an entity's profile.
         prior: ``[queries, buckets]``, a term for the entity's bucket.
         profile: ``[profiles, P]``.
-        index: ``[queries, columns]``, the row of ``profile`` for each new column.
+        index: ``[queries, columns]``, rows of ``profile``. Only the new columns' count.
         reach: What is reached now.
         first: ``[queries]``, the first new column.
 
@@ -56,12 +57,9 @@ def score_arrivals(
         ``[queries, columns]``, with zeros as padding.
     """
     columns = torch.arange(reach.node.size(1), device=score.device)
-    is_old = columns < first.unsqueeze(1)
-    query, column = (~is_old & (columns < reach.size.unsqueeze(1))).nonzero(as_tuple=True)
-    start = (wanted[query] * profile[index[query, column]]).sum(1)
-    start = start + prior[query, reach.bucket[query, column].long()]
-    score = F.pad(score, (0, len(columns) - score.size(1))).where(is_old, 0)
-    return score.index_put((query, column), start.to(score.dtype))
+    start = (F.embedding(index, profile) @ wanted.unsqueeze(2)).squeeze(2)
+    start = (start + prior.gather(1, reach.bucket.long())).where(columns < reach.size[:, None], 0)
+    return F.pad(score, (0, len(columns) - score.size(1))).where(columns < first[:, None], start)
 
 
 @with_kernel
@@ -103,10 +101,12 @@ def hop(
         The new scores; each state's aggregate and gate; and the states, with the new ones last.
     """
     (num_queries, num_columns), half = score.shape, x.size(1) // 2
-    query = torch.repeat_interleave(edges.ptr.diff())
+    query = torch.repeat_interleave(edges.ptr.diff(), output_size=len(edges.rel))
     pairs, pair = (query * len(basis) + edges.rel).unique(return_inverse=True)
-    weight = (mix[pairs // len(basis)].unsqueeze(2) * basis[pairs % len(basis)]).sum(1)
-    message = x[edges.state] * weight[pair] * scale[edges.kind.long()]  # [edges, width]
+    of_pairs = mix.index_select(0, pairs // len(basis)).unsqueeze(1)
+    weight = (of_pairs @ basis.index_select(0, pairs % len(basis))).squeeze(1)
+    message = x.index_select(0, edges.state) * weight.index_select(0, pair)
+    message = message * scale.index_select(0, edges.kind)  # [edges, width]
 
     target = (query * num_columns + edges.column).unsqueeze(1)
     zeros = message.new_zeros(num_queries * num_columns, x.size(1))
@@ -123,7 +123,9 @@ def hop(
     chosen = _best(logit, free, by_gate)
     chosen |= _best(score, free & ~chosen, by_score)
     states = States(*map(torch.cat, zip(states, chosen.nonzero(as_tuple=True), strict=True)))
-    return score, aggregate[states], logit[states], states
+    place = states.query * num_columns + states.column
+    aggregate, logit = (each.flatten(0, 1).index_select(0, place) for each in (aggregate, logit))
+    return score, aggregate, logit, states
 
 
 def _best(merit: Tensor, free: Tensor, count: int) -> Tensor:

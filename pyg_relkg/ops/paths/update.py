@@ -36,6 +36,7 @@ def update(
         The ``[states, width]`` states, and their ``[states]`` products with ``read``.
     """
     h = F.pad(h, (0, 0, 0, len(aggregate) - len(h)))
-    total = torch.cat([aggregate, h], 1) @ weight + context[index[0]] + bias[index[1]]
+    context, bias, read = map(F.embedding, index, (context, bias, read))
+    total = torch.cat([aggregate, h], 1) @ weight + context + bias
     h = h + F.layer_norm(total, total.shape[1:], norm[0], norm[1], EPSILON).relu()
-    return h, (h * read[index[2]]).sum(1)
+    return h, (h * read).sum(1)

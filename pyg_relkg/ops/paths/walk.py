@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg.ops.basic import expand_ranges, pointers
+from pyg_relkg.ops.basic import expand_ranges, find_keys, pointers
 from pyg_relkg.ops.dispatch import with_kernel
 
 NUM_BUCKETS = 12
@@ -72,9 +72,8 @@ def rows_of(graph: Adjacency, node: Tensor) -> tuple[Tensor, Tensor]:
 def row_buckets(graph: Adjacency, node: Tensor, rel: Tensor) -> Tensor:
     """The bucket of how many edges of ``rel[i]`` leave ``node[i]``."""
     owner, row = rows_of(graph, node)
-    found = graph.row_rel[row] == rel[owner]
-    bucket = graph.row_bucket.new_zeros(len(node))
-    return bucket.index_put_((owner[found],), graph.row_bucket[row[found]])
+    found = (graph.row_rel[row] == rel[owner]).int() * graph.row_bucket[row]
+    return found.new_zeros(len(node)).index_add_(0, owner, found).to(torch.uint8)
 
 
 @with_kernel
@@ -109,16 +108,15 @@ def follow(
         The edges, and ``reach`` with their new targets added.
     """
     sender, row = rows_of(graph, senders.node)
-    stored = graph.row_ptr[row + 1] - graph.row_ptr[row]
-    enough = stored.minimum(stored - graph.row_count[row] + cap)  # Allows for the hidden ones.
-    in_row, edge = expand_ranges(graph.row_ptr[row].long(), enough.long())
+    query = torch.repeat_interleave(senders.ptr.diff(), output_size=len(senders.node))[sender]
+    capped = graph.row_count[row].clamp(max=cap).long()
+    taken = capped.minimum(num_edges[query] - _sum_before(capped, query)).clamp(min=0)
+    num_hidden = graph.row_ptr[row + 1] - graph.row_ptr[row] - graph.row_count[row]
+    in_row, edge = expand_ranges(graph.row_ptr[row].long(), (taken + num_hidden) * (taken > 0))
     visible = ~graph.hidden[edge]
-    in_row, edge = in_row[visible], edge[visible]
-    query = torch.repeat_interleave(senders.ptr.diff())[sender[in_row]]
-
-    followed = (_place_in_group(in_row) < cap).nonzero().view(-1)
-    followed = followed[_place_in_group(query[followed]) < num_edges[query[followed]]]
-    query, in_row, edge = query[followed], in_row[followed], edge[followed]
+    followed = (visible & (_sum_before(visible.long(), in_row) < taken[in_row])).nonzero().view(-1)
+    in_row, edge = in_row[followed], edge[followed]
+    query = query[in_row]
 
     edge_rel = graph.row_rel[row[in_row]]
     role = (edge_rel == rel[query]) + 2 * (edge_rel == reverse[query])
@@ -140,16 +138,14 @@ def locate(reach: Reach, node: Tensor) -> Tensor:
 @with_kernel
 def contains(keys: Tensor, start: Tensor, count: Tensor, wanted: Tensor) -> Tensor:
     """Whether each of ``[queries, C]`` is in its query's range of the distinct, sorted keys."""
-    if len(keys) == 0:
-        return torch.zeros_like(wanted, dtype=torch.bool)
-    place = torch.searchsorted(keys, wanted)
-    inside = (place >= start.unsqueeze(1)) & (place < (start + count).unsqueeze(1))
-    return inside & (keys[place.clamp(max=len(keys) - 1)] == wanted)
+    place, is_key = find_keys(keys, wanted)
+    return is_key & (place >= start.unsqueeze(1)) & (place < (start + count).unsqueeze(1))
 
 
-def _place_in_group(group: Tensor) -> Tensor:
-    """0, 1, 2, ... within each run of the sorted ``group``."""
-    return torch.arange(len(group), device=group.device) - torch.searchsorted(group, group)
+def _sum_before(values: Tensor, group: Tensor) -> Tensor:
+    """The sum of the earlier values in the same run of the sorted ``group``."""
+    before = values.cumsum(0) - values
+    return before - before[torch.searchsorted(group, group)]
 
 
 def _arrive(
@@ -157,19 +153,19 @@ def _arrive(
 ) -> tuple[Tensor, Reach]:
     """Gives the next free columns to new targets. Returns each target's column too."""
     num_nodes = len(graph.node_ptr) - 1
-    old_query, old_column = (reach.node < num_nodes).nonzero(as_tuple=True)
-    keys = torch.cat([old_query, query]) * num_nodes
-    keys += torch.cat([reach.node[old_query, old_column], target])
+    old = reach.node.where(reach.node < num_nodes, reach.node[:, :1])  # Repeats do no harm.
+    first_key = torch.arange(len(old), device=old.device).unsqueeze(1) * num_nodes
+    keys = torch.cat([(first_key + old).flatten(), query * num_nodes + target])
     pairs, pair = keys.unique(return_inverse=True)
     arrival = torch.arange(len(keys), device=keys.device)
     arrival = torch.full_like(pairs, len(keys)).scatter_reduce_(0, pair, arrival, "amin")
 
     query, node = pairs // num_nodes, pairs % num_nodes
     column = torch.empty_like(pairs)
-    column[(query * len(keys) + arrival).argsort()] = _place_in_group(query)
-    size = query.bincount()
+    column[(query * len(keys) + arrival).argsort()] = _sum_before(torch.ones_like(query), query)
+    size = pointers(query, len(old)).diff()
     shape = len(size), int(size.max())
     nodes = reach.node.new_full(shape, num_nodes).index_put_((query, column), node.int())
     buckets = reach.bucket.new_zeros(shape)
     buckets[query, column] = row_buckets(graph, node, reverse[query])
-    return column[pair[len(old_query) :]], Reach(nodes, buckets, size)
+    return column[pair[old.numel() :]], Reach(nodes, buckets, size)

@@ -21,7 +21,7 @@ Later rows get one if they are the first of a relation, until that many relation
 """
 
 
-def write(path: Path, run: Run, predictor: Predictor, targets: list[int]) -> None:
+def write(path: Path, run: Run, predictor: Predictor, targets: list[int], most: int) -> None:
     graph = run.graph
     rows = [
         {"relation": name, **entry["triples"], **entry.get("test", entry.get("val", {}))}
@@ -32,23 +32,22 @@ def write(path: Path, run: Run, predictor: Predictor, targets: list[int]) -> Non
     ids = page.map_sample(graph.num_nodes)
     with torch.no_grad():
         vectors = predictor.model.binding.entity_vectors(ids.to(run.device))
-    mapped = (
-        None if vectors is None else (vectors.cpu().nan_to_num(), page.entity_groups(graph, ids))
-    )
+    mapped = None
+    if vectors is not None:
+        mapped = vectors.cpu().nan_to_num(), page.entity_groups(graph, ids)
+    links = _new_links(predictor, targets, most)
     bins = predictor.calibration.bins if predictor.calibration else []
-    page.write(
-        path, run, run.settings.model, tables, mapped, bins=bins, **_new_links(predictor, targets)
-    )
+    page.write(path, run, run.settings.model, tables, mapped, bins=bins, **links)
 
 
-def _new_links(predictor: Predictor, targets: list[int]) -> dict[str, Any]:
+def _new_links(predictor: Predictor, targets: list[int], most: int) -> dict[str, Any]:
     """The table of new links, with the target relations first, and drawings of its best rows."""
     graph = predictor.graph
     by_size = graph.train.rel.bincount().argsort(descending=True, stable=True).tolist()
     relations = list(dict.fromkeys([*targets, *by_size]))[:MAX_RELATIONS]
     count = min(MAX_PER_RELATION, max(MIN_PER_RELATION, ROWS // len(relations)))
     wanted = {rel: MAX_PER_RELATION if rel in targets else count for rel in relations}
-    triples, _, _, probability = surveyed_links(predictor, wanted)
+    triples, _, _, probability = surveyed_links(predictor, wanted, most)
 
     is_other = ~triples.has_relation(targets)
     order = (2 * is_other - probability.nan_to_num()).argsort(stable=True).tolist()

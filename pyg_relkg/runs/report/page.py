@@ -67,7 +67,7 @@ def write(
         headline=headline,
         parts=pd.DataFrame(parts),
         protocol=next((values.get("protocol") for values in held_out.values()), None),
-        curves=_curves(run.history, run.monitor),
+        curves=_curves(run.history),
         points=points,
         legend=legend,
         tables=tables,
@@ -103,19 +103,19 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-def _curves(history: list[Record], monitor: str) -> str:
+def _curves(history: list[Record]) -> str:
     from matplotlib.figure import Figure  # It is slow to import, and only training needs it.
 
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     losses = figure.add_subplot(1, 2, 1, xlabel="epoch", title="training loss")
     if any("val" in record for record in history):
-        scores = figure.add_subplot(1, 2, 2, xlabel="epoch", title=f"validation {monitor.upper()}")
+        scores = figure.add_subplot(1, 2, 2, xlabel="epoch", title="validation MRR")
     for (part, records), colour in zip(by_part(history).items(), COLOURS, strict=False):
         style: dict[str, Any] = {"color": colour, "marker": ".", "label": part}
         losses.plot([r["epoch"] for r in records], [r["loss"] for r in records], **style)
         if validated := [r for r in records if "val" in r]:
             scores.plot(
-                [r["epoch"] for r in validated], [r["val"][monitor] for r in validated], **style
+                *zip(*((r["epoch"], r["val"]["mrr"]) for r in validated), strict=True), **style
             )
         if part is not None:
             losses.legend(frameon=False)

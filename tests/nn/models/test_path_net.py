@@ -5,9 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models.paths import binding as path_binding
 from pyg_relkg.nn.models.paths import graph as path_graph
-from pyg_relkg.nn.models.paths import profiles
+from pyg_relkg.nn.models.paths import net, profiles
+from pyg_relkg.nn.models.paths import scores as path_scores
 from pyg_relkg.nn.models.paths.net import PathNet
 from pyg_relkg.ops import dispatch
 from pyg_relkg.triples import Triples
@@ -65,8 +65,8 @@ def test_all_forms_of_candidates_agree(monkeypatch):
     graph, model = random_graph(), tight_model()
     queries = random_queries(graph)
     expected = model(graph, *queries)
-    monkeypatch.setattr(path_binding, "QUERIES_AT_ONCE", 7)
-    monkeypatch.setattr(path_binding, "CHUNK_SIZE", 64)
+    monkeypatch.setattr(net, "QUERIES_AT_ONCE", 7)
+    monkeypatch.setattr(path_scores, "CHUNK_SIZE", 64)
     monkeypatch.setattr(profiles, "CHUNK_SIZE", 64)
     score = model.bind(graph).prepare(*queries)
     shared, own = torch.randint(NODES, (300,)), torch.randint(NODES, (20, 50))

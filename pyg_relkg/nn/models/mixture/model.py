@@ -41,6 +41,7 @@ class Mixture(LinkModel):
     ) -> None:
         super().__init__()
         self.paths, self.embedding, self.gate = paths, embedding, gate
+        self.reads_new_facts = paths.reads_new_facts
         self.register_buffer("weight", torch.tensor(float(weight)))
         self.register_buffer("untrained", untrained, persistent=False)
 

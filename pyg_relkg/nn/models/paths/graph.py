@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.paths.edge_order import EdgeOrder
-from pyg_relkg.ops.basic import expand_ranges, pointers, sorted_distinct
+from pyg_relkg.ops.basic import expand_ranges, find_keys, key_ranges, pointers, sorted_distinct
 from pyg_relkg.ops.paths.walk import Adjacency, bucket_of, contains, row_buckets, rows_of
 from pyg_relkg.triples import Triples, check_key_size, reverse_relation
 
@@ -125,9 +125,7 @@ class PathGraph:
 
     def answer_ids(self, anchor: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
         """The first of the edges that answer each query, and their number, hidden or not."""
-        first = self._row(anchor, rel) * self._span
-        start = torch.searchsorted(self._keys, first)
-        return start, torch.searchsorted(self._keys, first + self._span) - start
+        return key_ranges(self._keys, self._row(anchor, rel) * self._span, self._span)
 
     def is_answer(self, anchor: Tensor, rel: Tensor, node: Tensor) -> Tensor:
         """Whether an edge links each query to its ``[queries, C]`` entities.
@@ -135,8 +133,7 @@ class PathGraph:
         One that is :meth:`hiding` counts, and one that the graph is :meth:`without` does not.
         """
         if self.lacks_hidden:
-            anchor, rel = (ids.repeat_interleave(node.size(1)) for ids in (anchor, rel))
-            return self.has(Triples(anchor, rel, node.flatten())).view(node.shape)
+            return self.has(Triples.of_queries(anchor, rel, node)).view(node.shape)
         wanted = self._key(anchor.unsqueeze(1), rel.unsqueeze(1), node)
         return contains(self._keys, *self.answer_ids(anchor, rel), wanted)
 
@@ -171,18 +168,12 @@ class PathGraph:
         """How many visible edges leave each entity."""
         node_ptr, row_ptr = self.adjacency.node_ptr, self.adjacency.row_ptr
         degree = row_ptr[node_ptr[node + 1]] - row_ptr[node_ptr[node]]
-        if len(self._hidden_at) == 0:
-            return degree
-        start, end = (torch.searchsorted(self._hidden_at, node + i) for i in (0, 1))
-        return degree - (end - start)
+        return degree - key_ranges(self._hidden_at, node, 1)[1] if len(self.changed) else degree
 
     def has(self, edges: Triples) -> Tensor:
         """Whether each is a visible edge."""
-        keys, ids = self._key(edges.head, edges.rel, edges.tail), self.edge_ids(edges)
-        if self.num_edges == 0:
-            return torch.zeros_like(keys, dtype=torch.bool)
-        ids = ids.clamp(max=self.num_edges - 1)
-        return (self._keys[ids] == keys) & ~self.adjacency.hidden[ids]
+        ids, is_edge = find_keys(self._keys, self._key(edges.head, edges.rel, edges.tail))
+        return is_edge & ~self.adjacency.hidden[ids] if self.num_edges else is_edge
 
     def sample(self, size: int, generator: torch.Generator | None = None) -> Sample:
         """About ``size`` entities, half drawn uniformly and half by degree, or all of a few."""

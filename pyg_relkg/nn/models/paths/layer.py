@@ -7,7 +7,8 @@ from torch.nn import Linear, Parameter, init
 
 from pyg_relkg.nn.axes import RELATIONS, Axis
 from pyg_relkg.nn.models.paths.profiles import Profiles
-from pyg_relkg.nn.models.paths.propagation import Frontier, Queries
+from pyg_relkg.nn.models.paths.propagation import Frontier
+from pyg_relkg.nn.models.paths.queries import Queries
 from pyg_relkg.nn.models.paths.search import TracedHop
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.paths.hop import MAX_LEVEL, hop, level, score_arrivals
@@ -17,6 +18,8 @@ from pyg_relkg.triples import Triples
 
 STATE_IN_GATE = 0.25
 """How much a state's own read-out counts in its gate, beside that of its last aggregate."""
+FANOUT_COST = 0.5
+"""States send in the order of their gates, divided by this power of their edges."""
 
 
 class PathLayer(torch.nn.Module):
@@ -106,7 +109,7 @@ def _order_senders(graph: Adjacency, frontier: Frontier, cap: int) -> tuple[Send
     """States with an open gate and few edges go first. Gives each query's edges in all too."""
     query, size = frontier.states.query, frontier.reach.size
     num_edges = fanout(graph, frontier.node, cap)
-    merit = F.logsigmoid(frontier.gate.detach()) - 0.5 * num_edges.clamp(min=1).log()
+    merit = F.logsigmoid(frontier.gate.detach()) - FANOUT_COST * num_edges.clamp(min=1).log()
     order = (query * (2 * MAX_LEVEL) - level(merit)).argsort(stable=True)
     senders = Senders(pointers(query, len(size)), order, frontier.node[order])
     return senders, torch.zeros_like(size).index_add_(0, query, num_edges)

@@ -1,24 +1,29 @@
+import copy
 from collections.abc import Mapping, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import Embedding, Linear, ModuleList, Parameter, init
+from torch.nn import ModuleList
 from torch_geometric.nn.inits import reset
 
+from pyg_relkg._utils.contexts import without_autocast
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.axes import RELATIONS, Axis
-from pyg_relkg.nn.models.base import LinkModel
-from pyg_relkg.nn.models.paths.binding import PathBinding
+from pyg_relkg.nn.models.base import Binding, LinkModel, Reason, Scores
 from pyg_relkg.nn.models.paths.graph import PathGraph
 from pyg_relkg.nn.models.paths.layer import PathLayer
 from pyg_relkg.nn.models.paths.profiles import ProfileEncoder, Profiles
-from pyg_relkg.nn.models.paths.propagation import Frontier, Propagation, Queries
+from pyg_relkg.nn.models.paths.propagation import Frontier, Propagation
+from pyg_relkg.nn.models.paths.queries import Queries, QueryEncoder
+from pyg_relkg.nn.models.paths.reasons import weighed_paths
+from pyg_relkg.nn.models.paths.scores import PathScores, Reached
 from pyg_relkg.nn.models.paths.search import TracedHop
 from pyg_relkg.ops.basic import check_range
-from pyg_relkg.ops.paths.walk import NUM_BUCKETS, row_buckets
+from pyg_relkg.triples import Triples
 
 MAX_QUERY_RANK, BASIS_ROWS = 16, 1 << 14
+FIRST_HOP_ROWS = 8
+"""One relation of a hub may take this part of the first hop's budget."""
+EDGES_AT_ONCE, QUERIES_AT_ONCE = 1 << 21, 256
 
 
 class PathNet(LinkModel):
@@ -60,8 +65,11 @@ class PathNet(LinkModel):
         >>> model(graph, anchor=tensor([0, 2]), rel=tensor([1, 3])).shape
         torch.Size([2, 4])
 
-    To train it, leave the facts to predict out of the graph, and take the cross-entropy.
+    To train it, leave the facts to predict out of the graph, and take the cross-entropy. Autocast
+    does not apply to it.
     """
+
+    reads_new_facts = True
 
     def __init__(
         self,
@@ -124,7 +132,7 @@ class PathNet(LinkModel):
         """
         return self.bind(graph).prepare(anchor, rel)(None)
 
-    def bind(self, graph: MessageGraph) -> PathBinding:
+    def bind(self, graph: MessageGraph) -> "PathBinding":
         """Indexes ``graph`` and computes its profiles, once for any number of queries.
 
         Returns:
@@ -132,7 +140,7 @@ class PathNet(LinkModel):
         """
         return PathBinding(self, self.index(graph))
 
-    def bind_with(self, graph: MessageGraph, larger: MessageGraph) -> PathBinding:
+    def bind_with(self, graph: MessageGraph, larger: MessageGraph) -> "PathBinding":
         """Returns the model on the ``larger`` graph."""
         return self.bind(larger)
 
@@ -167,6 +175,7 @@ class PathNet(LinkModel):
         """Returns those of the profiles. Each query reads the others anew."""
         return list(self.profiles.parameters())
 
+    @without_autocast()
     def propagate(
         self, profiles: Profiles, anchor: Tensor, rel: Tensor, trace: list[TracedHop] | None = None
     ) -> Propagation:
@@ -182,8 +191,7 @@ class PathNet(LinkModel):
             count *= factor
             # Early states are there to pass messages on, and late ones to be scored.
             by_gate = 0 if i == len(self.layers) - 1 else count if i == 0 else count // 2
-            # Only a hub's first hop is capped, so that one relation cannot use up the budget.
-            cap = self.max_neighbors if i > 0 else max(self.max_neighbors, budget // 8)
+            cap = self.max_neighbors if i > 0 else max(self.max_neighbors, budget // FIRST_HOP_ROWS)
             frontier = layer(
                 profiles, queries, frontier, budget, cap, by_gate, count - by_gate, trace
             )
@@ -193,44 +201,68 @@ class PathNet(LinkModel):
         return f"{self.num_relations}, num_states={self.num_states}, edge_budget={self.edge_budget}"
 
 
-class QueryEncoder(torch.nn.Module):
-    """Describes a query by its relation, its anchor's profile and how many answers it has."""
+class PathBinding(Binding):
+    """A :class:`PathNet` with a graph's index and profiles. Bind again when the weights change."""
 
-    def __init__(self, relations: int, width: int, profile: int, rank: int) -> None:
-        super().__init__()
-        self.rel_emb, self.start_emb = Embedding(relations, profile), Embedding(relations, width)
-        self.lin1, self.lin2 = Linear(2 * profile, 4 * profile), Linear(4 * profile, profile)
-        self.start_lin, self.prior_lin = Linear(profile, width), Linear(width, NUM_BUCKETS)
-        self.rel_lin = Linear(profile, relations)
-        self.mix = Parameter(torch.empty(relations, rank))
-        # These hold steps from bucket to bucket, so one that training never saw is like the last.
-        self.by_count = Parameter(torch.empty(NUM_BUCKETS, profile))
-        self.prior = Parameter(torch.empty(relations, NUM_BUCKETS))
-        self.reset_parameters()
+    uses_paths = True
 
-    def reset_parameters(self) -> None:
-        for module in self.children():
-            reset(module)
-        init.normal_(self.mix, std=max(1, self.mix.size(1)) ** -0.5)
-        for weight in (self.by_count, self.prior, *self.prior_lin.parameters()):
-            init.zeros_(weight)
+    def __init__(self, model: PathNet, graph: PathGraph) -> None:
+        self.model, self.graph = model, graph
+        self.profiles = Profiles(model.profiles, graph)
+        self.sample = graph.fixed_sample
 
-    def table_axes(self) -> dict[str, Axis]:
-        tables = "rel_emb.weight", "start_emb.weight", "rel_lin.weight", "rel_lin.bias"
-        return dict.fromkeys([*tables, "mix", "prior"], RELATIONS)
+    def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
+        """Propagates once for ``[queries]`` tail queries, a bounded number at a time.
 
-    def forward(self, profiles: Profiles, anchor: Tensor, rel: Tensor) -> Queries:
-        profile = profiles.vectors(anchor)
-        known = row_buckets(profiles.graph.adjacency, anchor, rel).long()
-        relation = self.rel_emb(rel) + F.embedding(known, self.by_count.cumsum(0))
-        wanted = self.lin2(self.lin1(torch.cat([profile, relation], 1)).relu())
-        x = self.start_emb(rel) + self.start_lin(wanted)
-        return Queries(
-            anchor=anchor,
-            rel=rel,
-            x=x,
-            mix=F.pad(self.mix.index_select(0, rel), (1, 0), value=1),
-            wanted=wanted / wanted.size(1) ** 0.5,
-            prior=(self.prior.index_select(0, rel) + self.prior_lin(x) / x.size(1)).cumsum(1),
-            log_rel=-F.cross_entropy(self.rel_lin(profile), rel, reduction="none"),
-        )
+        Relation ``r + num_relations`` is ``r`` reversed.
+
+        Returns:
+            A function that scores candidates: see :class:`PathScores`. In evaluation mode, a fact
+            of the graph scores 0, the logarithm of certainty.
+        """
+        if anchor.dim() != 1 or anchor.shape != rel.shape or len(anchor) == 0:
+            raise ValueError(
+                "Expected 'anchor' and 'rel' to be vectors of one length, with at least one query "
+                f"(got shapes {list(anchor.shape)} and {list(rel.shape)})"
+            )
+        check_range("anchor", anchor, self.graph.num_nodes)
+        check_range("rel", rel, 2 * self.graph.num_relations)
+        budget = self.model.edge_budget * self.model.eval_factor
+        step = max(1, min(QUERIES_AT_ONCE, EDGES_AT_ONCE // budget))
+        parts, reached = [], []
+        for some in zip(anchor.long().split(step), rel.long().split(step), strict=True):
+            found = self.model.propagate(self.profiles, *some)
+            # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
+            _, negatives = found.negatives(self.sample)
+            shift = (found.queries.log_rel - negatives.final.logsumexp(1)).unsqueeze(1)
+            parts.append(found.queries._replace(prior=found.queries.prior + shift))
+            reached.append(Reached(found.last.reach, found.final + shift))
+        queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
+        return PathScores(self.profiles, queries, reached, marks_facts=not self.model.training)
+
+    def reasons(self, link: Triples, count: int, symmetric: Sequence[int] = ()) -> list[Reason]:
+        def log_odds(hidden: Triples, trace: list[TracedHop] | None) -> Tensor:
+            forward = hidden.rel % self.graph.num_relations
+            mirrors = hidden[torch.isin(forward, forward.new_tensor(symmetric))].flip()
+            profiles = self.without(Triples.cat([hidden, mirrors])).profiles
+            found = self.model.propagate(profiles, link.head, link.rel, trace)
+            return found.log_odds(link.tail.unsqueeze(1), self.sample).sum()
+
+        return weighed_paths(log_odds, link)[:count]
+
+    def sees(self, triples: Triples) -> Tensor:
+        return self.graph.has(triples)
+
+    @torch.no_grad()
+    def without(self, facts: Triples) -> "PathBinding":
+        other = copy.copy(self)
+        other.graph = self.graph.without(facts)
+        other.profiles = self.profiles.on(other.graph)
+        return other
+
+    @torch.no_grad()
+    def on(self, graph: MessageGraph) -> "PathBinding":
+        return self.model.bind(graph)
+
+    def inductive(self) -> "PathBinding | None":
+        return self if self.model.is_trained else None

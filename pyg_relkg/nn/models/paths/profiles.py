@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Embedding, LayerNorm, Linear, ModuleDict, Parameter
 
+from pyg_relkg._utils.contexts import without_autocast
 from pyg_relkg.nn.axes import NODE_TYPES, RELATIONS, Axis
 from pyg_relkg.nn.models.features import mean_and_spread
 from pyg_relkg.nn.models.paths.graph import PathGraph, TypeFeatures
@@ -65,12 +66,8 @@ class ProfileEncoder(torch.nn.Module):
         super().__init__()
         self.counts = Parameter(torch.empty(2 * num_relations, 2, channels))
         self.type_emb = Embedding(num_node_types, channels)
-        self.feature_lins = ModuleDict(
-            {
-                str(kind): FeatureProjection(size, channels)
-                for kind, size in feature_channels.items()
-            }
-        )
+        lins = {str(kind): FeatureProjection(n, channels) for kind, n in feature_channels.items()}
+        self.feature_lins = ModuleDict(lins)
         self.degree = Parameter(torch.empty(channels))
         self.norm = LayerNorm(channels)
         self.lin, self.context_lin = Linear(channels, channels), Linear(channels, context_channels)
@@ -87,6 +84,7 @@ class ProfileEncoder(torch.nn.Module):
     def table_axes(self) -> dict[str, Axis]:
         return {"counts": RELATIONS, "type_emb.weight": NODE_TYPES}
 
+    @without_autocast()
     def forward(self, graph: PathGraph, count: Tensor, node: Tensor) -> tuple[Tensor, Tensor]:
         """The profile and the context of each of ``node``, where rows have ``count`` edges."""
         x, degree = embed_counts(self.counts, graph.adjacency, count, node)

@@ -9,32 +9,13 @@ from torch import Tensor
 
 from pyg_relkg.nn.models.paths.graph import Sample
 from pyg_relkg.nn.models.paths.profiles import Profiles
+from pyg_relkg.nn.models.paths.queries import Queries
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.paths.hop import States
 from pyg_relkg.ops.paths.walk import Reach, locate, row_buckets
 
 EXCLUDED = -1e4
 """The score of what is left out. It is finite, so that a query without negatives gives no NaN."""
-
-
-class Queries(NamedTuple):
-    """A batch of tail queries, encoded."""
-
-    anchor: Tensor  # [queries]
-    rel: Tensor  # [queries]
-    x: Tensor  # [queries, width], the anchor's first state
-    mix: Tensor  # [queries, 1 + rank], of each relation's basis
-    wanted: Tensor  # [queries, profile channels], the profile of a good answer
-    prior: Tensor  # [queries, buckets], by how many such queries a candidate already answers
-    log_rel: Tensor  # [queries], how likely a missing fact of the anchor is to have this relation
-
-    def starting_scores(self, profiles: Profiles, node: Tensor) -> Tensor:
-        """``[queries, C]`` scores before any path arrives, of ``[C]`` or ``[queries, C]`` ids."""
-        graph, profile = profiles.graph, profiles.vectors(node)
-        prior = self.prior.gather(1, graph.buckets(graph.reverse(self.rel), node).long())
-        if node.dim() == 1:
-            return prior.addmm(self.wanted, profile.T)
-        return prior + (profile * self.wanted.unsqueeze(1)).sum(2)
 
 
 class Frontier(NamedTuple):
@@ -110,6 +91,12 @@ class Propagation:
         )
         return node, Scores(final, running)
 
+    def log_odds(self, answer: Tensor, sample: Sample) -> Tensor:
+        """Of ``[queries, 1]`` answers. Unlike scores, they rise even when all but certain."""
+        node, negatives = self.negatives(sample)
+        rivals = negatives.final.where(node != answer, EXCLUDED).logsumexp(1)
+        return self.scores(answer).final[:, 0] - rivals
+
     @cached_property
     def _of_states(self) -> Scores:
         score, (query, column) = self.last.score, self.last.states
@@ -123,17 +110,18 @@ class Propagation:
         return torch.full_like(self.last.reach.node, -1).index_put_(self.last.states, ids)
 
     @cached_property
-    def _place(self) -> Tensor:
-        """``[states]``: counts from 0 within each query."""
+    def _places(self) -> tuple[Tensor, int]:
+        """Each state's place among its query's, and the most states of a query."""
         query, order = self.last.states.query.sort(stable=True)
         place = torch.arange(len(query), device=query.device)
         place -= pointers(query, len(self.queries.rel))[query]
-        return torch.empty_like(place).index_put_((order,), place)
+        return torch.empty_like(place).index_put_((order,), place), int(place.max()) + 1
 
     def _by_query(self, values: Tensor, padding: float) -> Tensor:
         """From ``[states]`` to ``[queries, most states]``."""
-        table = values.new_full((len(self.queries.rel), int(self._place.max()) + 1), padding)
-        return table.index_put((self.last.states.query, self._place), values)
+        place, most = self._places
+        table = values.new_full((len(self.queries.rel), most), padding)
+        return table.index_put((self.last.states.query, place), values)
 
     def _state(self, column: Tensor) -> Tensor:
         return self._states.gather(1, column.clamp(min=0)).where(column >= 0, -1)

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,11 +16,12 @@ from pyg_relkg.config.models import CUSTOM, EMBEDDING_MODELS, MIXTURES, PATHS, d
 from pyg_relkg.config.settings import DEFAULTS
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.lag import Lag
-from pyg_relkg.data.preparation import with_supervision
+from pyg_relkg.data.preparation import with_splits, with_supervision
 from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.recipes.embedding import CustomRecipe, EmbeddingRecipe
 from pyg_relkg.recipes.mixture import MixtureRecipe
 from pyg_relkg.recipes.paths import PathRecipe
+from pyg_relkg.triples import Triples
 
 Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
 """Makes a user's own model from the numbers of entities and relations."""
@@ -72,6 +74,17 @@ def link_recipe(
         return PathRecipe(graph)
     untrained = None if lag is None else lag.untrained_mask(graph.num_nodes)
     return (MixtureRecipe if name in MIXTURES else EmbeddingRecipe)(name, graph, untrained)
+
+
+def rehearsal_recipe(recipe: Recipe, values: Mapping[str, Any]) -> Recipe | None:
+    """Returns ``recipe`` with some facts held out, unless it has such facts or none to spare."""
+    if len(recipe.graph.val) > 0:
+        return None
+    nothing = recipe.graph.train[:0]
+    graph = replace(recipe.graph, test=nothing, negatives={}, supervision=None)
+    graph = with_splits(graph, {name: values[name] for name in ("seed", "minutes")})
+    graph = replace(graph, val=Triples.cat([graph.val, graph.test]), test=nothing)
+    return link_recipe(graph, values, recipe.factory) if len(graph.val) > 0 else None
 
 
 def _own_model(factory: Factory | None, graph: KnowledgeGraph, seed: int) -> nn.LinkPredictor:

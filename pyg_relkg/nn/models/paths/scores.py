@@ -1,27 +1,17 @@
-"""A path model on one graph, and the scores of any candidates for a batch of queries."""
+"""The scores of any candidates for a batch of queries, once its hops are done."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models.base import Binding, Reason, Scores
-from pyg_relkg.nn.models.paths.graph import PathGraph
 from pyg_relkg.nn.models.paths.profiles import CHUNK_SIZE, Profiles
-from pyg_relkg.nn.models.paths.propagation import Queries
-from pyg_relkg.nn.models.paths.reasons import reasons
-from pyg_relkg.ops.basic import check_range, expand_ranges
+from pyg_relkg.nn.models.paths.queries import Queries
+from pyg_relkg.ops.basic import check_range, expand_ranges, key_ranges
 from pyg_relkg.ops.paths.walk import Reach, locate
 from pyg_relkg.triples import Triples
-
-if TYPE_CHECKING:
-    from pyg_relkg.nn.models.paths.net import PathNet
-
-EDGES_AT_ONCE, QUERIES_AT_ONCE = 1 << 21, 256
 
 
 class Reached(NamedTuple):
@@ -29,66 +19,6 @@ class Reached(NamedTuple):
 
     reach: Reach
     score: Tensor  # [queries, columns]
-
-
-class PathBinding(Binding):
-    """A :class:`PathNet` with a graph's index and profiles. Bind again when the weights change."""
-
-    uses_paths = True
-
-    def __init__(self, model: "PathNet", graph: PathGraph) -> None:
-        self.model, self.graph = model, graph
-        self.profiles = Profiles(model.profiles, graph)
-        self.sample = graph.fixed_sample
-
-    def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
-        """Propagates once for ``[queries]`` tail queries, a bounded number at a time.
-
-        Relation ``r + num_relations`` is ``r`` reversed.
-
-        Returns:
-            A function that scores candidates: see :class:`PathScores`. In evaluation mode, a fact
-            of the graph scores 0, the logarithm of certainty.
-        """
-        if anchor.dim() != 1 or anchor.shape != rel.shape or len(anchor) == 0:
-            raise ValueError(
-                "Expected 'anchor' and 'rel' to be vectors of one length, with at least one query "
-                f"(got shapes {list(anchor.shape)} and {list(rel.shape)})"
-            )
-        check_range("anchor", anchor, self.graph.num_nodes)
-        check_range("rel", rel, 2 * self.graph.num_relations)
-        budget = self.model.edge_budget * self.model.eval_factor
-        step = max(1, min(QUERIES_AT_ONCE, EDGES_AT_ONCE // budget))
-        parts, reached = [], []
-        for some in zip(anchor.long().split(step), rel.long().split(step), strict=True):
-            found = self.model.propagate(self.profiles, *some)
-            # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
-            _, negatives = found.negatives(self.sample)
-            shift = (found.queries.log_rel - negatives.final.logsumexp(1)).unsqueeze(1)
-            parts.append(found.queries._replace(prior=found.queries.prior + shift))
-            reached.append(Reached(found.last.reach, found.final + shift))
-        queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
-        return PathScores(self.profiles, queries, reached, marks_facts=not self.model.training)
-
-    def reasons(self, link: Triples, count: int, symmetric: Sequence[int] = ()) -> list[Reason]:
-        return reasons(self, link, count, symmetric)
-
-    def sees(self, triples: Triples) -> Tensor:
-        return self.graph.has(triples)
-
-    @torch.no_grad()
-    def without(self, facts: Triples) -> "PathBinding":
-        other = copy.copy(self)
-        other.graph = self.graph.without(facts)
-        other.profiles = self.profiles.on(other.graph)
-        return other
-
-    @torch.no_grad()
-    def on(self, graph: MessageGraph) -> "PathBinding":
-        return self.model.bind(graph)
-
-    def inductive(self) -> "PathBinding | None":
-        return self if self.model.is_trained else None
 
 
 class PathScores:
@@ -135,14 +65,12 @@ class PathScores:
 
     def _shared_facts(self, node: Tensor) -> tuple[Tensor, Tensor]:
         query, answer = self._facts
-        start, end = (torch.searchsorted(answer, node + i) for i in (0, 1))
-        column, fact = expand_ranges(start, end - start)
+        column, fact = expand_ranges(*key_ranges(answer, node, 1))
         return query[fact], column
 
     def _own_facts(self, node: Tensor) -> tuple[Tensor, Tensor]:
-        anchor, rel = (ids.repeat_interleave(node.size(1)) for ids in self.queries[:2])
-        is_fact = self.graph.has(Triples(anchor, rel, node.flatten()))
-        query, column = is_fact.view(node.shape).nonzero().unbind(1)
+        links = Triples.of_queries(self.queries.anchor, self.queries.rel, node)
+        query, column = self.graph.has(links).view(node.shape).nonzero().unbind(1)
         return query, column
 
     def _of_all(self) -> Tensor:
@@ -160,11 +88,10 @@ class PathScores:
 
     def _of_shared(self, node: Tensor) -> Tensor:
         keys, score = self._by_entity
-        start = torch.searchsorted(keys, node * self.num_queries)
-        end = torch.searchsorted(keys, (node + 1) * self.num_queries)
-        candidate, entry = expand_ranges(start, end - start)
+        size = self.num_queries
+        candidate, entry = expand_ranges(*key_ranges(keys, node * size, size))
         scores = self.queries.starting_scores(self.profiles, node)
-        return scores.index_put_((keys[entry] % self.num_queries, candidate), score[entry])
+        return scores.index_put_((keys[entry] % size, candidate), score[entry])
 
     def _of_own(self, node: Tensor) -> Tensor:
         chunks = node.split(max(1, CHUNK_SIZE // self.num_queries), 1)

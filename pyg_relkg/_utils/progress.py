@@ -1,0 +1,70 @@
+"""Shows what a run is doing: as a bar on a terminal, and elsewhere as a line now and then."""
+
+import io
+import math
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tqdm import tqdm
+
+from pyg_relkg._utils.text import say
+
+LINE_SECONDS = 20
+TIMED = "{desc}: {elapsed} so far"
+COUNTED = "{desc}: {percentage:.0f}% after {elapsed}, up to {remaining} left{postfix}"
+
+_BARS: ContextVar[list[tqdm] | None] = ContextVar("bars", default=None)
+"""Holds the present task's bar, if progress is shown."""
+
+
+@contextmanager
+def reporting(is_shown: bool, first_task: str) -> Iterator[None]:
+    """Within this block, :func:`begin` and :func:`tell` write to stderr if ``is_shown``."""
+    bars, is_over, is_terminal = list[tqdm](), threading.Event(), sys.stderr.isatty()
+
+    def keep_showing() -> None:  # In a thread, since one call into torch may take minutes.
+        while not is_over.wait(1 if is_terminal else LINE_SECONDS):
+            for bar in bars.copy():
+                bar.refresh() if is_terminal else say(str(bar))
+
+    token, thread = _BARS.set(bars if is_shown else None), threading.Thread(target=keep_showing)
+    thread.start()
+    try:
+        begin(first_task)
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+        _BARS.reset(token)
+        for bar in bars:
+            bar.close()
+
+
+def is_reporting() -> bool:
+    return _BARS.get() is not None
+
+
+def tell(text: str) -> None:
+    if text and is_reporting():
+        say(text)
+
+
+def begin(task: str, total: int | None = None, done: int = 0) -> tqdm:
+    """Ends the present task, and returns the bar of a new one of ``total`` steps."""
+    if (bars := _BARS.get()) is None:
+        return tqdm(disable=True)
+    if bars:
+        bars.pop().close()
+    style: dict[str, Any] = {"bar_format": None if total else TIMED}
+    if not sys.stderr.isatty():  # The bar then only counts.
+        style = {
+            "bar_format": COUNTED if total else TIMED,
+            "file": io.StringIO(),
+            "delay": math.inf,
+        }
+    bars.append(tqdm(desc=task, total=total, initial=done, unit="step", leave=False, **style))
+    return bars[0]

@@ -6,27 +6,17 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.4.0"
 
 if TYPE_CHECKING:
-    from pyg_relkg.api.comparison import compare
-    from pyg_relkg.api.inspection import inspect
-    from pyg_relkg.api.loading import load
-    from pyg_relkg.api.reading import read_triples
-    from pyg_relkg.api.training import classify, train, update
-    from pyg_relkg.data.hetero import to_relational
-    from pyg_relkg.runs.classifier_run import ClassifierRun
-    from pyg_relkg.runs.link_run import LinkRun
+    from pyg_relkg.api.comparison import compare as compare
+    from pyg_relkg.api.inspection import inspect as inspect
+    from pyg_relkg.api.loading import load as load
+    from pyg_relkg.api.reading import read_triples as read_triples
+    from pyg_relkg.api.training import classify as classify
+    from pyg_relkg.api.training import train as train
+    from pyg_relkg.api.training import update as update
+    from pyg_relkg.data.hetero import to_relational as to_relational
+    from pyg_relkg.runs.classifier_run import ClassifierRun as ClassifierRun
+    from pyg_relkg.runs.link_run import LinkRun as LinkRun
 
-__all__ = [
-    "ClassifierRun",
-    "LinkRun",
-    "classify",
-    "compare",
-    "inspect",
-    "load",
-    "read_triples",
-    "to_relational",
-    "train",
-    "update",
-]
 _HOMES = {
     **dict.fromkeys(["classify", "train", "update"], "api.training"),
     "compare": "api.comparison",
@@ -37,6 +27,7 @@ _HOMES = {
     "ClassifierRun": "runs.classifier_run",
     "LinkRun": "runs.link_run",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

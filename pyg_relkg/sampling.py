@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_relkg.ops.basic import pointers, sorted_values
+from pyg_relkg.ops.basic import find_keys, pointers, sorted_values
 from pyg_relkg.ops.embedding.blocks import Blocks
 from pyg_relkg.ops.search import count_between
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
@@ -142,15 +142,13 @@ class SharedSampler:
         keys, column = keys.unique(return_inverse=True)
         slice_of_column, candidates = keys // num_nodes, keys % num_nodes
 
-        anchor_key = slice_of_row * num_nodes + queries.head
-        anchor_column = torch.searchsorted(keys, anchor_key).clamp_(max=len(keys) - 1)
-        anchor_is_candidate = keys[anchor_column] == anchor_key
+        anchor_column, is_candidate = find_keys(keys, slice_of_row * num_nodes + queries.head)
 
         # From here on, columns count within their slice.
         rows, columns = slice_of_row.bincount(), slice_of_column.bincount()
         first_column = columns.cumsum(0) - columns
         column = column[: len(triples)] - first_column[slice_of_triple]
-        anchor_column = (anchor_column - first_column[slice_of_row]).where(anchor_is_candidate, -1)
+        anchor_column = (anchor_column - first_column[slice_of_row]).where(is_candidate, -1)
 
         kind = torch.bucketize(candidates, batch.new_tensor(self.counts).cumsum(0), right=True)
         answers = self._answers_between(candidates, low[slice_of_column], high[slice_of_column])

@@ -71,7 +71,7 @@ def test_entity_classification_example(real_data):
     assert runpy.run_path(ROOT / "examples/entity_classification.py")["accuracy"]("aifb") > 0.85
 
 
-def test_the_wheel_runs_the_demo(tmp_path):
+def test_the_wheel_runs_the_demo_without_kernels(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "pyg_relkg", source / "pyg_relkg")
     for name in "setup.cfg", "pyproject.toml", "README.md", "LICENSE":
@@ -79,11 +79,11 @@ def test_the_wheel_runs_the_demo(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "-wn", source], check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        assert {"pyg_relkg/py.typed", "pyg_relkg/runs/report.html"} <= set(wheel.namelist())
+        assert {"pyg_relkg/py.typed", "pyg_relkg/runs/report/page.html"} <= set(wheel.namelist())
     result = subprocess.run(
         [sys.executable, "-m", "pyg_relkg", "demo"],
         cwd=tmp_path / "site",
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site"), "NUMBA_DISABLE_JIT": "1"},
         check=True,
         capture_output=True,
         text=True,

@@ -9,8 +9,8 @@ from pyg_relkg import neighbors
 from pyg_relkg.datasets import Family
 from pyg_relkg.neighbors import NeighborSampler
 from pyg_relkg.nn import RGCN, ComplEx, DistMult, LinkPredictor, RelationalGNN, TransE
+from pyg_relkg.recipes import resolving
 from pyg_relkg.recipes.embedding import EmbeddingRecipe
-from pyg_relkg.runs import job
 from pyg_relkg.triples import Triples
 from tests.evaluation.test_ranking import random_triples, rows
 from tests.recipes.test_own_model import Gain
@@ -155,7 +155,7 @@ def test_a_graph_that_does_not_fit_is_sampled(cli, monkeypatch):
     need = EmbeddingRecipe.need
     monkeypatch.setattr(EmbeddingRecipe, "need", lambda *a: needs.append(need(*a)) or needs[-1])
     assert "sampling" not in cli(*command, "--out=whole")[2]
-    monkeypatch.setattr(job, "free_bytes", lambda *_: 4 * needs[0].floats - 1)
+    monkeypatch.setattr(resolving, "free_bytes", lambda *_: 4 * needs[0].floats - 1)
     code, _, said = cli(*command, "--out=sampled")
     assert code == 0 and "sampling neighbours, with --num-neighbors 4" in said
     assert [relkg.load(out).settings.num_neighbors for out in ("whole", "sampled")] == [0, 4]
@@ -201,5 +201,5 @@ def test_a_classifier_with_all_neighbours_is_the_whole_graphs():
 
 def test_a_classifier_that_does_not_fit_is_sampled(monkeypatch):
     facts = [(f"p{i}", f"r{i % 40}", f"p{i * 7 % 120}") for i in range(120)] + FACTS
-    monkeypatch.setattr(job, "free_bytes", lambda *_: 1_500_000)
+    monkeypatch.setattr(resolving, "free_bytes", lambda *_: 1_500_000)
     assert relkg.classify(facts, LABELS, epochs=1).settings.num_neighbors == 4

@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,13 +11,14 @@ import torch
 
 from pyg_relkg._utils import cgroups
 from pyg_relkg._utils.distributed import ALONE, World
+from pyg_relkg._utils.text import warn
 
 
 def pick_device(name: str, world: World = ALONE) -> torch.device:
     if name == "auto" and torch.cuda.is_available():
         if not (faults := list(filter(None, world.gather(_fault(_own_gpu(world)))))):
             return pick_device("cuda", world)
-        warnings.warn(f"Taking the CPU, since torch cannot use the GPU ({faults[0]})", stacklevel=2)
+        warn(f"Taking the CPU, since torch cannot use the GPU ({faults[0]})")
     if name.startswith("cuda:") and world.size > 1:
         places = world.gather((socket.gethostname(), name))
         if len(set(places)) < world.size:

@@ -1,12 +1,13 @@
 """File locks, on the file systems that have them."""
 
 import errno
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import filelock
+
+from pyg_relkg._utils.text import warn
 
 UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP)
 
@@ -28,9 +29,8 @@ def locked(folder: Path, lock_file: Path, wait: bool) -> Iterator[None]:
         except OSError as error:
             if error.errno not in UNSUPPORTED:
                 raise
-            warnings.warn(
+            warn(
                 f"The file system of {folder} has no locks, so nothing keeps another process "
-                "from writing there at the same time",
-                stacklevel=3,
+                "from writing there at the same time"
             )
         yield

@@ -1,13 +1,11 @@
 """Shows what a run is doing: as a bar on a terminal, and elsewhere as a line now and then."""
 
 import io
-import math
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from tqdm import tqdm
 
@@ -15,7 +13,7 @@ from pyg_relkg._utils.text import say
 
 LINE_SECONDS = 20
 TIMED = "{desc}: {elapsed} so far"
-COUNTED = "{desc}: {percentage:.0f}% after {elapsed}, up to {remaining} left{postfix}"
+COUNTED = "{desc}: {percentage:.0f}% |{bar}| after {elapsed}, up to {remaining} left{postfix}"
 
 _BARS: ContextVar[list[tqdm] | None] = ContextVar("bars", default=None)
 """Holds the present task's bar, if progress is shown."""
@@ -53,18 +51,14 @@ def tell(text: str) -> None:
         say(text)
 
 
-def begin(task: str, total: int | None = None, done: int = 0) -> tqdm:
-    """Ends the present task, and returns the bar of a new one of ``total`` steps."""
+def begin(task: str, share: float | None = None) -> tqdm:
+    """Ends the present task. If the new one has a ``share`` that is done, keep it in ``bar.n``."""
     if (bars := _BARS.get()) is None:
         return tqdm(disable=True)
     if bars:
         bars.pop().close()
-    style: dict[str, Any] = {"bar_format": None if total else TIMED}
-    if not sys.stderr.isatty():  # The bar then only counts.
-        style = {
-            "bar_format": COUNTED if total else TIMED,
-            "file": io.StringIO(),
-            "delay": math.inf,
-        }
-    bars.append(tqdm(desc=task, total=total, initial=done, unit="step", leave=False, **style))
+    text, is_terminal = TIMED if share is None else COUNTED, sys.stderr.isatty()
+    text = text if is_terminal else text.replace(" |{bar}|", "")
+    file = sys.stderr if is_terminal else io.StringIO()  # The bar then only keeps the time.
+    bars.append(tqdm(None, task, 1, leave=False, file=file, initial=share or 0, bar_format=text))
     return bars[0]

@@ -24,20 +24,10 @@ def sorted_edge_index(src: Tensor, dst: Tensor, ptr: Tensor, size: tuple[int, in
 class MessagePassingMixin(_Base):
     """Keeps a layer's real ``propagate``, and tells what PyG has attached to the layer."""
 
-    def has_message_hooks(self) -> bool:
-        """Whether a hook watches ``propagate``, ``message`` or ``aggregate``."""
-        return bool(
-            self._propagate_forward_pre_hooks
-            or self._propagate_forward_hooks
-            or self._message_forward_pre_hooks
-            or self._message_forward_hooks
-            or self._aggregate_forward_pre_hooks
-            or self._aggregate_forward_hooks
-        )
-
-    def has_fused_hooks(self) -> bool:
-        step = "_message_and_aggregate_forward"
-        return bool(getattr(self, f"{step}_hooks") or getattr(self, f"{step}_pre_hooks"))
+    def has_hooks(self, *steps: str) -> bool:
+        """Whether a hook watches one of these methods."""
+        kinds = "forward_hooks", "forward_pre_hooks"
+        return any(getattr(self, f"_{step}_{kind}") for step in steps for kind in kinds)
 
     def explanation_mask(self) -> Tensor | None:
         """Returns the factor that an explainer puts on each edge, if one is at work."""

@@ -6,6 +6,9 @@ import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
 from tqdm import tqdm
 
@@ -23,7 +26,7 @@ def note_lookalikes(kind: str, names: Iterable[str]) -> None:
     for name in names:
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
         if first.setdefault(plain, name) != name:
-            warnings.warn(f"{first[plain]!r} and {name!r} are two different {kind}", stacklevel=3)
+            warn(f"{first[plain]!r} and {name!r} are two different {kind}")
             return
 
 
@@ -34,6 +37,13 @@ def printable(text: str) -> str:
 
 def say(text: str) -> None:
     tqdm.write(printable(text), file=sys.stderr)  # Above any bar.
+
+
+def warn(text: str | Warning) -> None:
+    """Warns at the user's own line, however deep in the library the cause lies."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    ours = takewhile(lambda name: name.startswith(("pyg_relkg", "contextlib")), modules)
+    warnings.warn(text, stacklevel=1 + len(list(ours)))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:

@@ -100,12 +100,11 @@ def surveyed_links(predictor: Predictor, wanted: Mapping[int, int], most: int) -
         own = (links.rel == each).nonzero().view(-1)
         kept.append(links[own[_highest(ceiling[own], SURVEY_SPARE * k)]])
     judged = predictor.judge(Triples.cat(kept).unique(graph.num_nodes))
-    return Judged.cat(
-        [
-            _each_once(judged.at(judged.links.rel == each), graph, _is_mutual(graph, each)).best(k)
-            for each, k in wanted.items()
-        ]
-    )
+    best = []
+    for each, k in wanted.items():
+        found = judged.at(judged.links.rel == each)
+        best.append(_each_once(found, graph, _is_mutual(graph, each)).best(k))
+    return Judged.cat(best)
 
 
 def _is_mutual(graph: KnowledgeGraph, rel: int) -> bool:

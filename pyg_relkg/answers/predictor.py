@@ -111,19 +111,16 @@ class Predictor:
         if (false := graph.false_on(device)) is not None:
             values["known_false"] = false.contains(triples.to(device))
         if (lacking := int(judged.probability.isnan().sum())) and self.calibration is None:
-            notes = [
-                *notes,
-                "This run has no held-out facts to fit probabilities on, so it gives only scores",
-            ]
+            notes.append(
+                "This run has no held-out facts to fit probabilities on, so it gives only scores"
+            )
         elif lacking:
-            notes = [
-                *notes,
+            notes.append(
                 f"Rows without a probability: {lacking:,}. The embedding has learned those facts, "
-                "so only a model with paths could judge them",
-            ]
-        return Answer(
-            self.vocabulary.frame(triples.head, triples.rel, triples.tail, **values, **more), notes
-        )
+                "so only a model with paths could judge them"
+            )
+        table = self.vocabulary.frame(triples.head, triples.rel, triples.tail, **values, **more)
+        return Answer(table, notes)
 
 
 def _lacks_judge(status: Status) -> Tensor:

@@ -95,10 +95,6 @@ def _caveat(found: list[Chain] | None, uses_paths: bool) -> str:
 def _table(graph: KnowledgeGraph, found: list[Chain]) -> pd.DataFrame:
     names, relations = graph.names, graph.relations
     facts = [[[names[s.head], relations[s.rel], names[s.tail]] for s in c.steps] for c in found]
-    return pd.DataFrame(
-        {
-            "weight": pd.Series([chain.weight for chain in found], dtype=float),
-            "path": pd.Series([chain.text(graph) for chain in found], dtype=object),
-            "facts": pd.Series(facts, dtype=object),
-        }
-    )
+    rows = [(chain.weight, chain.text(graph), own) for chain, own in zip(found, facts, strict=True)]
+    table = pd.DataFrame(rows, columns=["weight", "path", "facts"], dtype=object)
+    return table.astype({"weight": float})

@@ -58,10 +58,9 @@ def _has_unknown(
     for role in "head", "relation", "tail":
         column = frame.reindex(columns=[role, f"{role}_type"], fill_value="")
         for line, name, kind in column.drop_duplicates().itertuples(name=None):
+            is_relation = role == "relation"
             exists = (
-                vocabulary.has_relation(name)
-                if role == "relation"
-                else vocabulary.candidates(name, kind)
+                vocabulary.has_relation(name) if is_relation else vocabulary.candidates(name, kind)
             )
             if name and not exists:
                 missing.append((line, role, name, kind))

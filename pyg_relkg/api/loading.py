@@ -1,11 +1,11 @@
 """The verb ``load``."""
 
-import warnings
 from pathlib import Path
 
 from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.devices import pick_device
 from pyg_relkg._utils.seeding import without_random_weights
+from pyg_relkg._utils.text import warn
 from pyg_relkg.recipes.classifier import ClassifierRecipe
 from pyg_relkg.recipes.lookup import Factory, as_factory, link_recipe
 from pyg_relkg.runs.classifier_run import ClassifierRun
@@ -45,5 +45,5 @@ def load(
             run = LinkRun(recipe, recipe.settings(saved), place, lag)
     run.restore(folder)
     if not manifest["finished"]:
-        warnings.warn(f"{path} is unfinished: these are its best weights so far", stacklevel=3)
+        warn(f"{path} is unfinished: these are its best weights so far")
     return run

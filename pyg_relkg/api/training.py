@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.distributed import ALONE, World
 from pyg_relkg._utils.progress import is_reporting, reporting, tell
 from pyg_relkg._utils.settings import settings_of
-from pyg_relkg._utils.text import note_lookalikes
+from pyg_relkg._utils.text import note_lookalikes, warn
 from pyg_relkg.api.loading import load
 from pyg_relkg.config.defaults import section
 from pyg_relkg.config.models import CUSTOM
@@ -113,7 +112,7 @@ def train(
         for note in split_notes(whole, graph, job.values) if is_reporting() else ():
             tell(note)
         if callback is not None and len(graph.val) == 0:
-            warnings.warn("Without a validation split, the callback is never called", stacklevel=2)
+            warn("Without a validation split, the callback is never called")
         return job.execute(run, link_turns(run, rehearsal), callback)
 
 

@@ -52,11 +52,8 @@ def _show_result(run: "Run", as_json: bool) -> None:
     for name, part in run.metrics.get("parts", {}).items():
         alone = f", and alone an MRR of {part[split]['mrr']:.4f}" if split else ""
         say(f"{name} has the weight {part['weight']:g}{alone}")
-    say(
-        f"Metrics on the {split} split:"
-        if split
-        else "Nothing was held out, so there are no metrics"
-    )
+    nothing = "Nothing was held out, so there are no metrics"
+    say(f"Metrics on the {split} split:" if split else nothing)
     show_metrics({**run.metrics.get(split or "", {}), "run": str(run.path)}, as_json)
 
 

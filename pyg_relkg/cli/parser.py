@@ -21,6 +21,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"relkg: error: {printable(message)}. See '{self.prog} --help'\n")
 
+    def option(self, name: str, metavar: str, text: str) -> None:
+        self.add_argument(name, metavar=metavar, help=text)
+
     def flag(self, name: str, text: str, **options: Any) -> None:
         self.add_argument(name, action="store_true", help=text, **options)
 
@@ -52,33 +55,31 @@ def parser() -> Parser:
         sub, [name for name in of_train if name not in ("model", "all_facts")], "compare"
     )
     sub = command("update", "go on training a run on changed facts, into a new folder", True)
-    sub.add_argument("--remove", metavar="FILE", help="facts to remove and forget")
+    sub.option("--remove", "FILE", "facts to remove and forget")
     sub.flag("--replace", "DATA is the whole graph now: remove all that it lacks")
     sub.flag("--new-types", NEW_TYPES)
     _training_options(sub, UPDATE_SETTINGS, "update")
 
     sub = command("evaluate", "rank a run's held-out triples", on_run=True)
-    sub.add_argument("--graph", metavar="DATA", help="another graph of the same relations")
-    sub.add_argument("--features", metavar="FILE", help="the features of that graph's entities")
+    sub.option("--graph", "DATA", "another graph of the same relations")
+    sub.option("--features", "FILE", "the features of that graph's entities")
     sub.add_argument("--split", choices=["val", "test"], help="default: test")
     sub.add_argument(
         "--by", choices=["side", "relation", "category"], help="break the metrics down"
     )
     sub.add_argument("--hits", type=int, nargs="+", metavar="K", help="default: 1 3 10")
     sub.flag("--raw", "let other true answers compete too")
-    sub.add_argument(
-        "--ranks", metavar="FILE", help="write each triple's ranks: .csv, .tsv, .parquet"
-    )
+    sub.option("--ranks", "FILE", "write each triple's ranks: .csv, .tsv, .parquet")
     sub.flag("--overwrite", "replace that file")
 
     sub = command("predict", "give the best answers to a query, or a relation's best links", True)
     _triple_options(sub, required=False)
     sub.add_argument("-k", type=int, help="answers for each query (default: 10)")
     sub.flag("--include-known", "also offer facts that are in the data")
-    sub.add_argument("--queries", metavar="FILE", help="a table of queries or whole triples")
+    sub.option("--queries", "FILE", "a table of queries or whole triples")
     sub.flag("--skip-unknown", "leave out its rows that have an unknown name")
     sub.add_argument("--entity", action="append", help="for a classifier: an entity to label")
-    sub.add_argument("--out", metavar="FILE", help="write the answers: .csv, .tsv, .parquet")
+    sub.option("--out", "FILE", "write the answers: .csv, .tsv, .parquet")
     sub.flag("--overwrite", "replace that file")
 
     sub = command("explain", "show the paths of known facts that a link rests on", on_run=True)
@@ -100,10 +101,8 @@ def parser() -> Parser:
 
     sub = command("classify", "learn entities' labels from the graph, and label the others")
     sub.add_argument("labels", metavar="LABELS", help="a table of entity and label")
-    sub.add_argument(
-        "--test", metavar="LABELS", help="labels to test on (default: a share of LABELS)"
-    )
-    sub.add_argument("--label-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of LABELS")
+    sub.option("--test", "LABELS", "labels to test on (default: a share of LABELS)")
+    sub.option("--label-columns", "COLUMNS", "ENTITY,LABEL[,TYPE] of LABELS")
     _training_options(sub, TASK_SETTINGS["classify"])
     return root
 
@@ -117,11 +116,11 @@ def _triple_options(sub: Parser, required: bool) -> None:
 
 
 def _facts_options(sub: Parser) -> None:
-    sub.add_argument("--facts", metavar="FILE", help="more facts for the model to see, untrained")
+    sub.option("--facts", "FILE", "more facts for the model to see, untrained")
     sub.flag("--new-types", NEW_TYPES)
     sub.add_argument("--columns", help="of --queries, or else of --facts: such as head=drug")
-    sub.add_argument("--features", metavar="FILE", help="the features of its new entities")
-    sub.add_argument("--feature-columns", metavar="COLUMNS", help="ENTITY[,TYPE] of that table")
+    sub.option("--features", "FILE", "the features of its new entities")
+    sub.option("--feature-columns", "COLUMNS", "ENTITY[,TYPE] of that table")
     sub.add_argument("--encoding", help="of the tables (default: utf-8)")
 
 
@@ -148,15 +147,13 @@ def _data_options(sub: Parser, is_optional: bool) -> None:
 
 def _training_options(sub: Parser, names: Sequence[str], verb: str = "train") -> None:
     what = "for the runs, which resume if they exist" if verb == "compare" else "the run folder"
-    sub.add_argument("--out", metavar="FOLDER", help=f"{what} (default: a new one in runs/)")
+    sub.option("--out", "FOLDER", f"{what} (default: a new one in runs/)")
     sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
     sub.flag("--overwrite", "replace the run in --out")
-    sub.add_argument(
-        "--names", metavar="FILE", help="a table of id and label, for readable answers"
-    )
-    sub.add_argument("--name-columns", metavar="COLUMNS", help="ENTITY,LABEL[,TYPE] of that table")
-    sub.add_argument("--features", metavar="FILE", help="a table of numbers for each entity")
-    sub.add_argument("--feature-columns", metavar="COLUMNS", help="ENTITY[,TYPE] of that table")
+    sub.option("--names", "FILE", "a table of id and label, for readable answers")
+    sub.option("--name-columns", "COLUMNS", "ENTITY,LABEL[,TYPE] of that table")
+    sub.option("--features", "FILE", "a table of numbers for each entity")
+    sub.option("--feature-columns", "COLUMNS", "ENTITY[,TYPE] of that table")
     for cls in GROUPS:
         settings = {n: about for n, about in settings_of(cls).items() if n in names}
         group = sub.add_argument_group(str(cls.__doc__).lower())
@@ -165,10 +162,10 @@ def _training_options(sub: Parser, names: Sequence[str], verb: str = "train") ->
     if verb == "update":
         sub.epilog = "DATA may hold all facts, or only new ones. Other settings are the old run's."
         return
-    sub.add_argument(
+    sub.option(
         "--config",
-        metavar="FILE",
-        help="settings as TOML, 'long' for a longer run, or 'textbook' for the R-GCN paper's "
+        "FILE",
+        "settings as TOML, 'long' for a longer run, or 'textbook' for the R-GCN paper's "
         "recipe; options override them",
     )
     sub.epilog = "Settings that are left out are chosen to suit the model and the graph."

@@ -18,6 +18,7 @@ PRESETS = Path(__file__).parents[1] / "presets"
 NAMED_CONFIGS = ("long", "textbook")
 MAX_WIDTH = 100_000
 RATIOS = ("val_ratio", "test_ratio")
+FIXED = "supervision", ("fixed",)
 SOFTMAX, BCE, PAIRWISE = (("loss", only) for only in [("softmax",), ("bce",), ("bce", "margin")])
 
 
@@ -141,11 +142,7 @@ class Encoding:
         choices=("fresh", "fixed"),
     )
     disjoint_train_ratio: float = setting(
-        0.2,
-        "share of the edges that is predicted",
-        0.01,
-        0.99,
-        only_with=("supervision", ("fixed",)),
+        0.2, "share of the edges that is predicted", 0.01, 0.99, only_with=FIXED
     )
 
 
@@ -234,18 +231,8 @@ class Classifier:
 
 
 LINK_GROUPS = (
-    General,
-    Data,
-    Schedule,
-    Steps,
-    LinkLoss,
-    Embedding,
-    HeadOptions,
-    Encoding,
-    EncoderOptions,
-    Paths,
-    Mixing,
-    Updating,
+    *(General, Data, Schedule, Steps, LinkLoss, Embedding, HeadOptions, Encoding, EncoderOptions),
+    *(Paths, Mixing, Updating),
 )
 GROUPS = (*LINK_GROUPS, Classifier)
 SETTINGS = settings_of(*GROUPS)

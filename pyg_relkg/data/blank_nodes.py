@@ -1,6 +1,5 @@
 """Finds the blank nodes of an old graph in a new file, where their labels mean nothing."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,6 +7,7 @@ from itertools import count
 
 import torch
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data.graph import KnowledgeGraph
 from pyg_relkg.data.refinement import paired
 
@@ -169,11 +169,10 @@ def _note_changed_groups(new: _Blanks, known: _Blanks, renamed: dict[str, str]) 
     for group in new.groups(new.said.keys() - renamed.keys()):
         alike = sum(looks[frozenset(new.said[n])] == 1 for n in group if n not in renamed)
         if alike >= LARGE_GROUP and 2 * alike > len(group):
-            warnings.warn(
+            warn(
                 f"{group[0]} and {len(group) - 1:,} blank nodes around it count as new, since "
                 "what is said about some has changed. Most look like old ones. If they are the "
-                "old ones, their facts are now there twice: train anew on the whole graph",
-                stacklevel=3,
+                "old ones, their facts are now there twice: train anew on the whole graph"
             )
             return
 

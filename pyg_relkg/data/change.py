@@ -134,13 +134,9 @@ def _found(
     rows = Triples.cat([wanted.facts, *wanted.false.values()]).unique(wanted.num_nodes)
     vocabulary, types = Vocabulary(graph), list(wanted.entities)
     is_typed = wanted.is_typed and graph.is_typed
-    meanings = [
-        (own, entity)
-        for own, (name, kind) in enumerate(
-            zip(wanted.names, wanted.node_type.tolist(), strict=True)
-        )
-        for entity in vocabulary.candidates(name, types[kind] if is_typed else None)
-    ]
+    kinds = (types[kind] if is_typed else None for kind in wanted.node_type.tolist())
+    candidates = map(vocabulary.candidates, wanted.names, kinds)
+    meanings = [(own, entity) for own, entities in enumerate(candidates) for entity in entities]
     rel = pd.Index(graph.relations).get_indexer(pd.Index(wanted.relations))[rows.rel.numpy()]
     table = pd.DataFrame({"from": rows.head, "rel": rel, "to": rows.tail}).query("rel >= 0")
     table = table.reset_index(names="row")

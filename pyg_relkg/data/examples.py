@@ -1,11 +1,9 @@
 """The labelled entities that a classifier learns from and is tested on."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-from pyg_relkg._utils.text import note_lookalikes
+from pyg_relkg._utils.text import note_lookalikes, warn
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
 from pyg_relkg.data.vocabulary import Vocabulary
 
@@ -35,7 +33,7 @@ def given_examples(
         raise ValueError(f"Expected at least two classes to train on (got {sorted(classes)})")
     note_lookalikes("classes", sorted(classes | tested))
     if unseen := sorted(tested - classes):
-        warnings.warn(f"No training label is {unseen[:5]}: those tests must fail", stacklevel=3)
+        warn(f"No training label is {unseen[:5]}: those tests must fail")
     return {"train": train, "test": held_out} | ({"val": val} if val else {})
 
 

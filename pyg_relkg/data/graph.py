@@ -1,6 +1,5 @@
 """A knowledge graph as ids, with its names and splits."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -10,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.triples import TripleIndex, Triples, TypeConstraint
 
@@ -220,12 +220,12 @@ class KnowledgeGraph:
             for name in SPLITS
         )
         if (
-            repeats := sum(map(len, (self.train, self.val, self.test)))
+            repeats := sum(len(self.split(name)) for name in SPLITS)
             - len(train)
             - len(val)
             - len(test)
         ):
-            warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=2)
+            warn(f"{repeats:,} repeated triples are counted once")
         supervision = None
         if self.is_split:
             before = len(train) + len(val)
@@ -233,10 +233,9 @@ class KnowledgeGraph:
             if "val" not in self.negatives:
                 val = val[~val.isin(self._implied(test), size)]
             if leaks := before - len(train) - len(val):
-                warnings.warn(
+                warn(
                     f"{leaks:,} training or validation triples are left out, because they repeat "
-                    "or mirror a triple that is held out in a later split",
-                    stacklevel=2,
+                    "or mirror a triple that is held out in a later split"
                 )
         if self.supervision is not None:
             supervision = train.isin(self.train[self.supervision], size)
@@ -252,10 +251,9 @@ class KnowledgeGraph:
                 false[name] = triples[~triples.isin(self.mirrored(self.facts), size)]
                 contradicted += len(triples) - len(false[name])
         if contradicted:
-            warnings.warn(
+            warn(
                 f"{contradicted:,} triples are marked false in one row and true in another. They "
-                "count as facts",
-                stacklevel=3,
+                "count as facts"
             )
         return {name: false[name] for name in SPLITS if len(false.get(name, ())) > 0}
 

@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyg_relkg.ops.basic import expand_ranges
+from pyg_relkg.ops.basic import expand_ranges, key_ranges
 from pyg_relkg.triples import Triples
 
 PATTERN_SHARE = 0.8
@@ -52,8 +52,7 @@ def compositions(
 
     pairs, order = (triples.head * num_nodes + triples.tail).sort()
     ends = first.head * num_nodes + second.tail
-    low = torch.searchsorted(pairs, ends)
-    count = torch.searchsorted(pairs, ends, right=True) - low
+    low, count = key_ranges(pairs, ends, 1)
     if count.sum() > MAX_CLOSING_EDGES:  # Pairs with very many relations get fewer paths.
         kept = torch.rand(len(count), generator=random) < MAX_CLOSING_EDGES / count.sum()
         first, second, low, count = first[kept], second[kept], low[kept], count[kept]

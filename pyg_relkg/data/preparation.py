@@ -14,7 +14,7 @@ from pyg_relkg.triples import Triples
 
 USUAL_SHARE, SMALL_GRAPH_SHARE = 0.05, 0.1
 MIN_HELD_OUT, MAX_HELD_OUT = 200, 20_000
-SCORES_PER_MINUTE, MIN_AFFORDABLE = 2e8, 100
+SCORES_PER_MINUTE, MIN_AFFORDABLE = 1e8, 100
 
 
 def affordable_triples(graph: KnowledgeGraph, minutes: float) -> int:

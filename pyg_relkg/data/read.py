@@ -2,7 +2,6 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
 from pyg_relkg.data.io.facts import ONLY_RELATION, ReadOptions, Rows, read_rows
 from pyg_relkg.data.io.folders import Source, folder_sources, holds_negatives
@@ -135,9 +135,8 @@ def _note_possible_headers(tables: Sequence[Rows]) -> None:
         is_alone = not any((rest[role] == first[role]).any() for rest in rests for role in roles)
         others_recur = table.frame[roles[0]].head(10_000).duplicated().mean() >= 0.4
         if is_alone and others_recur:
-            warnings.warn(
+            warn(
                 f"{table.source}, line {first.name}: {first.tolist()} is read as a fact. If it is "
-                "a header, pass --header",
-                stacklevel=2,
+                "a header, pass --header"
             )
             return

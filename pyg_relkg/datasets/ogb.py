@@ -9,7 +9,6 @@ import pickle
 import struct
 import sys
 import tempfile
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -24,7 +23,7 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 
 from pyg_relkg._utils.locks import locked
-from pyg_relkg._utils.text import clean
+from pyg_relkg._utils.text import clean, warn
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
 from pyg_relkg.data.published import data_home, download
 from pyg_relkg.datasets.base import SplitDataset
@@ -83,7 +82,7 @@ class OGBDataset(SplitDataset):
                 "changed; move the folder away to download the data again"
             ) from error
         if not (folder / f"RELEASE_v{about['version']}.txt").is_file():
-            warnings.warn(f"{folder} has no release file, so its version is unknown", stacklevel=2)
+            warn(f"{folder} has no release file, so its version is unknown")
         super().__init__(graph, folder, split, transform)
 
     def _entities(self, folder: Path) -> dict[str, list[str]]:

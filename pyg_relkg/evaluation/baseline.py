@@ -32,12 +32,10 @@ class FrequencyBaseline:
     def __init__(self, graph: KnowledgeGraph) -> None:
         self.graph, self.seen, self._span = graph, graph.seen_on("cpu"), graph.num_nodes + 2
         # How many entities of each type have each count, for each relation.
-        parts = [
-            (self._first(self._reverse(rel), graph.node_type[node]) + count).unique(
-                return_counts=True
-            )
-            for node, rel, count in self.seen.queries()
-        ]
+        parts = []
+        for node, rel, count in self.seen.queries():
+            code = self._first(self._reverse(rel), graph.node_type[node]) + count
+            parts.append(code.unique(return_counts=True))
         codes, entities = map(torch.cat, zip(*parts, strict=True))
         self._codes, order = codes.sort()
         self._before = F.pad(entities[order].cumsum(0), (1, 0))

@@ -49,6 +49,15 @@ class Part(NamedTuple):
     recipe: "Recipe"
     model: Any
     settings: Settings
+    paces: Paces | None = None
+
+    def trainer(self, held_out: HeldOut | None, world: World) -> Trainer:
+        recipe, model, settings, paces = self
+        stage = recipe.stage(model, settings, world)
+        if paces:
+            set_paces(stage.optimizer, paces)
+        validate = held_out.validator(model, settings.get("val_triples")) if held_out else None
+        return Trainer(stage, settings.seed, validate, world, recipe.name)
 
 
 class Recipe(ABC):
@@ -84,32 +93,20 @@ class Recipe(ABC):
     def parts(self, model: Any, settings: Settings, paces: Paces | None) -> list[Part]:
         """Returns what is trained, in its order. With ``paces``, it goes on for an update."""
         if self.forgetting(model, settings) is not None:
-            settings = settings.replace(epochs=settings.get("update_epochs", settings.epochs))
-        elif paces is not None:
+            epochs = settings.get("update_epochs", settings.epochs)
+            return [Part(self, model, settings.replace(epochs=epochs))]
+        if paces is not None:
             has_new_rows = any(weight in paces for weight in model.parameters())
             settings = settings.replace(**self.for_update(settings, has_new_rows))
-        return [Part(self, model, settings)]
+        return [Part(self, model, settings, paces)]
 
     def stage(self, model: Any, settings: Settings, world: World) -> Stage:
         """Returns how ``model``, which :meth:`build` made, is trained."""
         raise NotImplementedError
 
-    def trainer(
-        self,
-        model: Any,
-        settings: Settings,
-        held_out: HeldOut | None,
-        world: World,
-        paces: Paces | None = None,
-    ) -> Any:
-        """Returns a :class:`Trainer` for ``model``, or something with its interface."""
-        ((_, _, settings),) = self.parts(model, settings, paces)
-        stage = self.stage(model, settings, world)
-        if paces and self.forgetting(model, settings) is None:
-            set_paces(stage.optimizer, paces)
-        most = settings.get("val_triples")
-        validate = None if held_out is None else held_out.validator(model, most)
-        return Trainer(stage, settings.seed, validate, world, self.name)
+    def finish(self, model: Any, settings: Settings, held_out: Any, is_whole: bool) -> None:
+        """Does what is left once all parts are trained, or a callback has stopped one."""
+        return None
 
     def for_update(self, settings: Settings, has_new_rows: bool) -> dict[str, Any]:
         """Returns what changes when a trained model goes on for a share of its epochs."""

@@ -1,13 +1,11 @@
 """The recipe of ``paths+<model>``: an embedding model and a path model, trained apart and mixed."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
 from pyg_relkg.config.models import MIXTURES, PATHS
@@ -18,10 +16,8 @@ from pyg_relkg.nn.models.mixture.gate import MixGate
 from pyg_relkg.recipes.base import Need, Part, Recipe
 from pyg_relkg.recipes.embedding import EmbeddingRecipe
 from pyg_relkg.recipes.paths import PathRecipe
-from pyg_relkg.training.chain import Link, TrainerChain
 from pyg_relkg.training.mixing import choose_mix
 from pyg_relkg.training.paces import Paces
-from pyg_relkg.training.trainer import Trainer
 
 PATH_NAMES = {
     "hidden_channels": "path_channels",
@@ -86,34 +82,22 @@ class MixtureRecipe(Recipe):
         return Mixture(self.paths.build(paths), first, 1.0, gate, self.embedding.untrained)
 
     def parts(self, model: Mixture, settings: Settings, paces: Paces | None) -> list[Part]:
-        paths, embedding = self._split(settings)
+        paths, embedding = self._split(settings.replace(minutes=EMBEDDING_TIME * settings.minutes))
         first = self.embedding.parts(model.embedding, embedding, paces)
         return first + self.paths.parts(model.paths, paths, paces)
 
-    def trainer(
-        self,
-        model: Mixture,
-        settings: Settings,
-        held_out: HeldOut | None,
-        world: World,
-        paces: Paces | None = None,
-    ) -> TrainerChain:
-        paths, embedding = self._split(settings)
-        limit = settings.minutes
-
-        def embedding_trainer(_: float) -> Trainer:
-            own = embedding.replace(minutes=limit * EMBEDDING_TIME)
-            return self.embedding.trainer(model.embedding, own, held_out, world, paces)
-
-        def path_trainer(seconds: float) -> Trainer:
-            own = paths.replace(minutes=max(limit - seconds / 60, limit * EMBEDDING_TIME))
-            return self.paths.trainer(model.paths, own, held_out, world, paces)
-
-        parts = [
-            Link(self.embedding.name, "embedding", embedding_trainer),
-            Link(PATHS, "paths", path_trainer),
-        ]
-        return TrainerChain(model, parts, partial(_settle_mix, model, settings, held_out), world)
+    def finish(self, model: Mixture, settings: Settings, held_out: HeldOut, is_whole: bool) -> None:
+        share, reach = settings.get("update_share"), settings.get("update_reach", 1)
+        may_gain = reach == 1 and ((share or 1) >= REMIX_FROM or model.share in (0, 1))
+        if not is_whole and share is None:
+            model.set_weight(1.0)
+        elif "mix_weight" in settings:
+            model.set_weight(settings.mix_weight)
+        elif len(held_out.rows("val")) == 0:
+            if share is None:
+                model.set_weight(EVEN)
+        elif may_gain or settings.get("update_anew"):
+            choose_mix(model, held_out)
 
     def part_weights(self, model: Mixture) -> dict[str, float]:
         return {PATHS: round(1 - model.share, 6), self.embedding.name: model.share}
@@ -129,22 +113,6 @@ class MixtureRecipe(Recipe):
 
     def for_other_graphs(self, model: Mixture, settings: Settings) -> tuple[LinkModel, Settings]:
         return model.paths, self._split(settings)[0]
-
-
-def _settle_mix(
-    model: Mixture, settings: Settings, held_out: HeldOut | None, has_paths: bool
-) -> None:
-    share, reach = settings.get("update_share"), settings.get("update_reach", 1)
-    may_gain = reach == 1 and ((share or 1) >= REMIX_FROM or model.share in (0, 1))
-    if not has_paths and share is None:
-        model.set_weight(1.0)
-    elif "mix_weight" in settings:
-        model.set_weight(settings.mix_weight)
-    elif held_out is None or len(held_out.rows("val")) == 0:
-        if share is None:
-            model.set_weight(EVEN)
-    elif may_gain or settings.get("update_anew"):
-        choose_mix(model, held_out)
 
 
 def _as_path_settings(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Each source overrides those before it: the defaults, the recipe's choice for the
 that is resumed or updated, the user's file, and the user's options.
 """
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from pyg_relkg._utils.devices import free_bytes
 from pyg_relkg._utils.distributed import World
 from pyg_relkg._utils.progress import tell
 from pyg_relkg._utils.settings import Settings, settings_of
+from pyg_relkg._utils.text import warn
 from pyg_relkg.config.settings import (
     NAMED_CONFIGS,
     PRESETS,
@@ -62,7 +62,7 @@ def chosen_settings(
         )
         settings = sampled
     if unused := sorted(given.keys() - settings.keys()):
-        warnings.warn(f"{recipe.name} does not use {', '.join(unused)} here", stacklevel=4)
+        warn(f"{recipe.name} does not use {', '.join(unused)} here")
     return settings
 
 

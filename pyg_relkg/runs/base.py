@@ -17,8 +17,7 @@ from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.runs.store.folder import METRICS, RunFolder, graph_files
 from pyg_relkg.runs.store.writer import RunWriter
-from pyg_relkg.training.paces import Paces
-from pyg_relkg.training.trainer import Record, Trainer
+from pyg_relkg.training.trainer import Record
 
 
 class Run(ABC):
@@ -66,11 +65,6 @@ class Run(ABC):
     def held_out(self) -> HeldOut | None:
         """What validates the model in training."""
         return None
-
-    def trainer(self, settings: Settings | None = None, paces: Paces | None = None) -> Trainer:
-        """Returns a trainer for the model."""
-        own = settings or self.settings
-        return self.recipe.trainer(self.model, own, self.held_out, self.world, paces)
 
     @abstractmethod
     def measure(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Turn(NamedTuple):
         return self.run.recipe.parts(self.run.model, self.settings, self.paces)
 
     def summary(self) -> str:
-        each = {recipe.name: recipe.summary(settings) for recipe, _, settings in self.parts()}
+        each = {part.recipe.name: part.recipe.summary(part.settings) for part in self.parts()}
         chained = ", then ".join(f"{name} ({text})" for name, text in each.items())
         return f"first {chained}" if len(each) > 1 else each[self.run.recipe.name]
 
@@ -82,7 +82,7 @@ def forecast(run: Run, first: Turn) -> str:
     """Says how long all of ``run`` will take, from a few steps and ranks that change nothing."""
     held_out, training, ranking = first.run.held_out, 0.0, 0.0
     held_out = held_out and replace(held_out, world=ALONE)
-    for recipe, model, settings in first.parts():
+    for recipe, model, settings, _ in first.parts():
         trainer = Trainer(recipe.stage(model, settings.replace(minutes=0), ALONE), settings.seed)
         training += settings.epochs * len(trainer.objective) * trainer.seconds_for_a_step()
         del trainer

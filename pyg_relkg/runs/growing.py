@@ -1,12 +1,12 @@
 """From the user's new and withdrawn facts to a run's next graph."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.blank_nodes import with_matched_blank_nodes
@@ -41,7 +41,7 @@ def applied(change: Change, old: KnowledgeGraph, annotations: Annotations) -> Ch
     """Returns the changed graph with its labels and features, and warns of what is doubtful."""
     changed = change.apply(old)
     for note in changed.notes:
-        warnings.warn(note, stacklevel=5)
+        warn(note)
     return changed._replace(graph=annotated(old, changed.graph, annotations))
 
 

@@ -1,8 +1,8 @@
 """Takes a model through training and into its run folder, whatever the task."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,23 +13,15 @@ from pyg_relkg._utils.settings import Settings
 from pyg_relkg.config.settings import DEFAULTS
 from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.recipes.resolving import chosen_settings
-from pyg_relkg.runs.base import Run, fitting_weights
+from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.course import Turn, forecast
-from pyg_relkg.runs.store.folder import CHECKPOINT, REHEARSAL, RunFolder
+from pyg_relkg.runs.fitting import Fitting
+from pyg_relkg.runs.store.folder import RunFolder
 from pyg_relkg.runs.store.manifest import digest
 from pyg_relkg.runs.store.writer import RunWriter
-from pyg_relkg.training.chain import counted_on
-from pyg_relkg.training.trainer import Callback, Record, Trainer, best_record, by_part
+from pyg_relkg.training.trainer import Callback, best_record, by_part
 
 R = TypeVar("R", bound=Run)
-STOPS = {
-    "epochs": "Finished",
-    "minutes": "Out of time",
-    "patience": "No more gain",
-    "callback": "Stopped by the callback",
-}
-CHECKPOINT_SHARE = 0.03
-"""Checkpoints come as often as they can while they take at most this share of the time."""
 
 
 class Job:
@@ -118,43 +110,17 @@ class Job:
             tell(f"Training {run.recipe.name} on {place}: {turn.summary()}")
             if number == 0 and is_reporting():
                 tell(forecast(run, turn))
-            self._fit(run, turn, files if number == 0 else None, callback)
+            fitting = Fitting(turn, self.folder, run.history)
+            world.broadcast(partial(self._open, fitting, run, files if number == 0 else None))
+            run.history = fitting.fit(None if turn.is_rehearsal else callback)
         return True
 
-    def _fit(
-        self, run: Run, turn: Turn, files: dict[str, bytes] | None, callback: Callback | None
-    ) -> None:
-        """Adds the turn's epochs to the run's history. The first turn writes the data ``files``."""
-        trainer, earlier = turn.run.trainer(turn.settings, turn.paces), run.history
-        file, mark = (REHEARSAL, {"rehearsal": True}) if turn.is_rehearsal else (CHECKPOINT, {})
-
-        def in_run(record: Record) -> Record:
-            return counted_on(record, earlier) | mark
-
-        def open_folder() -> None:
-            if (folder := self.folder) is None:
-                return
-            if self.resume and (state := folder.checkpoint(file)):
-                with fitting_weights(folder):
-                    trainer.restore(state)
-                part, records = by_part(state.history).popitem()
-                tell(f"Resuming after epoch {len(records)}{f' of {part}' if part else ''}")
-            if files is not None:
-                folder.begin(run.about(), files)
-            folder.write_log([*earlier, *map(in_run, trainer.history)])
-
-        self.world.broadcast(open_folder)
-        recorder = None if self.folder is None else _recorder(self.folder, trainer, file, in_run)
-        trainer.fit(recorder, None if turn.is_rehearsal else callback)
-        run.history = [*earlier, *map(in_run, trainer.history)]
-        seconds = 0.0
-        for part, records in by_part(trainer.history).items():
-            last, best = records[-1], records.index(best_record(records)) + 1
-            tell(
-                f"{f'{part}: ' if part else ''}{STOPS[last['stop']]} after {len(records)} epochs "
-                f"and {last['seconds'] - seconds:.0f} s; keeping the weights of epoch {best}"
-            )
-            seconds = last["seconds"]
+    def _open(self, fitting: Fitting, run: Run, files: dict[str, bytes] | None) -> None:
+        """Writes nothing until any checkpoint is known to fit."""
+        if self.folder is not None and self.resume:
+            fitting.restore(self.folder)
+        if self.folder is not None and files is not None:
+            self.folder.begin(run.about(), files)
 
     def _check_alike(self, run: Run, files: dict[str, bytes]) -> None:
         if self.world.size == 1:
@@ -201,18 +167,3 @@ def _best_epoch(run: Run) -> int:
     """In a mixture it is the first part's, which is the one that ``epochs`` is about."""
     own = [record for record in run.history if "rehearsal" not in record]
     return best_record(next(iter(by_part(own).values())))["epoch"]
-
-
-def _recorder(
-    folder: RunWriter, trainer: Trainer, file: str, in_run: Callable[[Record], Record]
-) -> Callable[[Record], None]:
-    due = 0.0
-
-    def record_epoch(record: Record) -> None:
-        nonlocal due
-        if (start := time.monotonic()) >= due or "stop" in record:
-            folder.save_checkpoint(trainer.state(), file)
-            due = start + (time.monotonic() - start) / CHECKPOINT_SHARE
-        folder.append_log(in_run(record))
-
-    return record_epoch

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.opening import open_triples
 
@@ -40,7 +41,7 @@ class Layout:
                     continue
             if graph.layout == self.columns and not _swapped_name(graph, old):
                 for note in notes:
-                    warnings.warn(note.message, stacklevel=2)
+                    warn(note.message)
                 return graph
             break
         graph = open_triples(data, **given)

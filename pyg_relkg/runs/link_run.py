@@ -1,7 +1,6 @@
 """A link prediction model that answers by name."""
 
 import copy
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from pyg_relkg._utils.contexts import own_context
 from pyg_relkg._utils.settings import Settings
-from pyg_relkg._utils.text import say
+from pyg_relkg._utils.text import say, warn
 from pyg_relkg._utils.torch_internals import weights_checksum, weights_version
 from pyg_relkg.answers.discovery import relation_links
 from pyg_relkg.answers.predictor import Answer, Predictor, is_given
@@ -354,8 +353,8 @@ class LinkRun(Run):
     def _ask(self, question: Callable[..., Answer], *arguments: Any) -> pd.DataFrame:
         with own_context():
             table, notes = question(self.predictor(), *arguments)
-        for note in notes:  # Python's way to show a note is a warning.
-            warnings.warn(note, stacklevel=3)
+        for note in notes:
+            warn(note)
         return table
 
     # Embeddings ##############################################################################

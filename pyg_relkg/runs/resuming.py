@@ -1,11 +1,11 @@
 """A resumed run goes on with its own graph, however the data would be split today."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import torch
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.hashing import NameHashes
 from pyg_relkg.runs.job import Job
@@ -38,7 +38,7 @@ def _read_saved(job: Job, data: KnowledgeGraph) -> KnowledgeGraph | None:
         raise ValueError(f"Cannot resume {job.out}: it was started on other data")
     given = [name for name in ("val", "test") if len(data.split(name)) and saved.is_split]
     if any(not np.array_equal(old.facts(saved.split(s)), new.facts(data.split(s))) for s in given):
-        warnings.warn(f"{job.out} keeps its own splits, which differ from the data's", stacklevel=2)
+        warn(f"{job.out} keeps its own splits, which differ from the data's")
     return replace(saved, negatives={})  # Gigabytes, which every rank has in its data.
 
 

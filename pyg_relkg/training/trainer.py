@@ -118,7 +118,7 @@ class Trainer:
         steps, done = len(self.objective), len(self.history)
         self._started = time.monotonic() - (self.history[-1]["seconds"] if done else 0)
         self._read_clock()
-        bar = begin(f"Training {self.name}", self.schedule.epochs * steps, done * steps)
+        bar = begin(f"Training {self.name}", self._share_done(done * steps))
         while not (self.history and "stop" in self.history[-1]):
             with seeded(self.seed, len(self.history) + 1, self.device):
                 record = self._epoch(bar)
@@ -152,7 +152,7 @@ class Trainer:
         first = (epoch - 1) * len(self.objective)
         for step, batch in enumerate(self.objective.batches(), start=first):
             losses.append(self._step(batch, step))
-            bar.update()
+            bar.n = self._share_done(step + 1)
             if self._time_used >= 1:
                 break
         self._share_buffers()
@@ -170,8 +170,7 @@ class Trainer:
 
     def _step(self, batch: Any, step: int) -> Tensor:
         schedule = self.schedule
-        left = 1 - max(step / (schedule.epochs * len(self.objective)), self._time_used)
-        scale = min(1, max(0, left) / schedule.decay) if schedule.decay > 0 else 1
+        scale = min(1, (1 - self._share_done(step)) / schedule.decay) if schedule.decay > 0 else 1
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
             group["lr"] = rate * scale
         self.optimizer.zero_grad()
@@ -188,6 +187,9 @@ class Trainer:
         self._read_clock()
         self._update_average(step)
         return loss
+
+    def _share_done(self, steps: int) -> float:
+        return min(1, max(steps / (self.schedule.epochs * len(self.objective)), self._time_used))
 
     def _update_average(self, step: int) -> None:
         # A pass over all weights costs more than a sparse step, so only some steps are averaged.

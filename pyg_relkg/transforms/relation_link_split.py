@@ -1,5 +1,4 @@
 import copy
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch_geometric.data import HeteroData
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
-from pyg_relkg._utils.text import unknown
+from pyg_relkg._utils.text import unknown, warn
 from pyg_relkg.data.hashing import NameHashes
 from pyg_relkg.data.hetero import (
     LABEL_KEYS,
@@ -81,7 +80,7 @@ class RelationLinkSplit(BaseTransform):
         keys, order = triples.keys(num_nodes).sort(stable=True)
         first = order[keys.diff(prepend=keys.new_full((1,), -1)) != 0]
         if repeats := len(triples) - len(first):
-            warnings.warn(f"{repeats:,} repeated triples are counted once", stacklevel=3)
+            warn(f"{repeats:,} repeated triples are counted once")
         distinct, symmetric = triples[first], [names.index(name) for name in self.symmetric]
         node_type = torch.repeat_interleave(torch.tensor(list(node_counts(data).values())))
         group = twin_groups(distinct, node_type, symmetric)

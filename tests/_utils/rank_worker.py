@@ -14,6 +14,7 @@ from pyg_relkg.datasets import Family
 from pyg_relkg.runs.job import Job
 from pyg_relkg.training.gradients import sum_gradients
 from tests.config.names import MODELS
+from tests.training.steps import trainer_of
 
 SMALL = Family(num_families=8)
 FACTS = [(f"p{i}", "in", f"team{i % 6}") for i in range(40)]
@@ -24,7 +25,7 @@ EXACT = {"dropout": 0.0, "init_scale": 0.3, "relation_init_scale": 0.3, "negativ
 
 def gradients(run, world):
     run.world = world
-    objective = run.trainer().objective
+    objective = trainer_of(run).objective
     run.model.train().zero_grad()
     torch.manual_seed(0)
     loss = torch.zeros(())

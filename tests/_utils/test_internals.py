@@ -58,21 +58,13 @@ def test_torch_pickles_tensors_through_the_function_that_we_allow():
     assert f"torch._utils {torch_internals.rebuild_tensor.__name__}" in names
 
 
-@pytest.mark.parametrize("step", ["propagate", "message", "aggregate"])
+@pytest.mark.parametrize("step", ["propagate", "message", "aggregate", "message_and_aggregate"])
 @pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
 def test_pyg_keeps_a_layers_hooks(step, kind):
     layer = PlainMessagePassing()
-    assert not layer.has_message_hooks()
+    assert not layer.has_hooks(step)
     getattr(layer, f"register_{step}_{kind}")(print)
-    assert layer.has_message_hooks()
-
-
-@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
-def test_pyg_keeps_the_hooks_of_the_fused_step(kind):
-    layer = PlainMessagePassing()
-    assert not layer.has_fused_hooks()
-    getattr(layer, f"register_message_and_aggregate_{kind}")(print)
-    assert layer.has_fused_hooks()
+    assert layer.has_hooks(step)
 
 
 def test_torch_has_onednns_product_and_knows_the_cpu():

@@ -15,6 +15,7 @@ from pyg_relkg.data.twins import given_away
 from pyg_relkg.training.hiding_groups import hiding_groups
 from pyg_relkg.transforms import RelationLinkSplit
 from pyg_relkg.triples import Triples
+from tests.training.steps import trainer_of
 
 
 def pairs(edge_index):
@@ -60,7 +61,7 @@ def test_one_stray_validation_triple_leaves_twins_hidden():
 
 def test_a_full_batch_leaves_the_encoder_half_of_the_edges():
     run = relkg.train("family", "rgcn-distmult", batch_size=10_000, epochs=1, hidden_channels=8)
-    objective = run.trainer().objective
+    objective = trainer_of(run).objective
     seen, encode = [], run.model.encode
     run.model.encode = lambda graph: seen.append(len(graph.triples)) or encode(graph)
     objective.loss(objective.draw(objective.batches()[0]))

@@ -78,6 +78,7 @@ def run(op, *args, **kwargs):
     fills_host = op.overloadpacket is aten.copy_ and args[0].is_cpu
     is_read = fills_host or (leaves_device and op.overloadpacket is aten._to_copy)
     COUNTS["reads"] += is_read or has_unknown_shape(op, args, kwargs)
+    COUNTS["serial sums"] += op.overloadpacket in INDEXING[1:] and args[3:4] == (True,)
     COUNTS["launches"] += not (op.is_view or "empty" in op.name())
 
     if kwargs.get("device") is not None:
@@ -95,6 +96,8 @@ def run(op, *args, **kwargs):
 
 def check_devices(op, args, kwargs):
     """CUDA takes single numbers and indices from the CPU, and nothing else."""
+    if "_convert_indices_from_coo_to_csr" in op.name():
+        raise NotImplementedError(f"As on Apple's MPS, there is no {op}")
     if kwargs.get("generator") is not None:
         raise RuntimeError(f"{op} got a generator of the CPU")
     if op.overloadpacket in INDEXING:

@@ -8,12 +8,13 @@ from torch.testing import assert_close
 import pyg_relkg as relkg
 from pyg_relkg.config.models import HEADS
 from pyg_relkg.datasets import Family
-from pyg_relkg.nn import RGCNConv
+from pyg_relkg.nn import CompGCNConv, RGATConv, RGCNConv
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.relational import dense
 from pyg_relkg.runs.job import Job
 from tests.devices.simulated import COUNTS
 from tests.runs import drugs
+from tests.training.steps import trainer_of
 
 SMALL = Family(num_families=8)
 QUIET = {"verbose": False, "hidden_channels": 8}
@@ -42,7 +43,7 @@ def test_pointers_need_no_order():
 
 
 def step(run):
-    trainer = run.trainer()
+    trainer = trainer_of(run)
     run.model.train()
     torch.manual_seed(0)
     batches = trainer.objective.batches()
@@ -74,6 +75,32 @@ def test_a_step_equals_the_cpus_and_seldom_reads(model, options, untrained):
     assert counts["reads"] - model.startswith("compgcn") <= (
         1 + runs[1].settings.num_layers if "-" in model else model == "transr"
     )
+
+
+def test_a_step_of_the_path_model_equals_the_cpus(untrained):
+    options, results = {"num_states": [8, 8, 8], "edge_budget": 60, "batch_size": 16, **QUIET}, []
+    for device in "cpu", "sim":
+        run = relkg.train(SMALL, "paths", device=device, **options)
+        loss, counts = step(run)
+        results.append(
+            [
+                loss.cpu(),
+                {n: w.grad.cpu() for n, w in run.model.named_parameters() if w.grad is not None},
+            ]
+        )
+    assert_close(*results, atol=1e-3, rtol=1e-3)
+    assert counts["reads"] <= 40 and counts["serial sums"] == 0
+
+
+@pytest.mark.parametrize("cls", [RGCNConv, RGATConv, CompGCNConv])
+def test_a_hook_on_the_fused_step_gets_sorted_edges(cls):
+    conv, seen = cls(4, 4, 2).to("sim"), []
+    inputs = [torch.randn(3, 4), torch.tensor([[0, 1, 2], [2, 0, 2]]), torch.tensor([0, 1, 0])]
+    inputs = [each.to("sim") for each in inputs + [torch.randn(2, 4)] * (cls is CompGCNConv)]
+    plain = conv(*inputs)[0]
+    conv.register_message_and_aggregate_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    assert_close(conv(*inputs)[0].cpu(), plain.cpu())
+    assert seen[0].get_indptr().tolist()[-1] == 3 and seen[0].as_tensor()[0].tolist() == [1, 0, 2]
 
 
 @pytest.mark.parametrize("model", ["complex", "rescal", "rotate", "rgcn-distmult"])

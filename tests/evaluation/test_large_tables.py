@@ -12,6 +12,7 @@ from pyg_relkg.runs.job import Job
 from pyg_relkg.triples import TripleIndex, TypeConstraint
 from tests.evaluation.test_ranking import lookup, random_triples
 from tests.nn.kge import test_heads
+from tests.training.steps import trainer_of
 
 
 @pytest.mark.parametrize("chunk_size", [1, 5, 11])
@@ -58,7 +59,7 @@ def test_no_step_makes_a_tensor_as_long_as_the_table(options, monkeypatch):
     monkeypatch.setattr("pyg_relkg.ops.embedding.gather_kernel.NUM_MASKS", 1000)
     facts = [(f"e{i}", f"r{i % 3}", f"e{i * i % 20_011}") for i in range(20_000)]
     small = {"batch_size": 10, "negatives": 4, "hidden_channels": 4, "average": 0.0}
-    trainer = relkg.train(facts, verbose=False, **small, **options).trainer()
+    trainer = trainer_of(relkg.train(facts, verbose=False, **small, **options))
     batches, sizes = trainer.objective.batches(), []
     trainer._step(batches[0], 0)
 

@@ -67,7 +67,7 @@ def test_its_memory_is_checked(monkeypatch):
             DistMult(num_nodes, num_relations, 8), RGCN(8, 8, 1, 2 * num_relations)
         )
 
-    monkeypatch.setattr("pyg_relkg.runs.job.free_bytes", lambda *_: 1000)
+    monkeypatch.setattr("pyg_relkg.recipes.resolving.free_bytes", lambda *_: 1000)
     with pytest.raises(MemoryError, match="width 8"):
         relkg.train(SMALL, factory)
 

@@ -290,7 +290,7 @@ def test_all_facts_resumes_in_either_stage(done, tmp_path, monkeypatch):
     options = {"all_facts": True, "epochs": 8, "hidden_channels": 8, "patience": 0}
     epoch, left = Trainer._epoch, iter(range(done))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr("pyg_relkg.runs.job.CHECKPOINT_SHARE", 1e9)
+        patch.setattr("pyg_relkg.runs.fitting.CHECKPOINT_SHARE", 1e9)
         patch.setattr(Trainer, "_epoch", lambda *a: [next(left), epoch(*a)][1])
         relkg.train(FACTS, "complex", tmp_path, **options)
     with pytest.warns(UserWarning, match="unfinished"):

@@ -17,6 +17,7 @@ from pyg_relkg.nn.models.classifier.model import EntityClassifier
 from pyg_relkg.training.labels.cross_validation import best_choice, deal_folds
 from tests.data.test_split import users_graph
 from tests.evaluation.test_ranking import random_triples
+from tests.training.steps import trainer_of
 
 # A person's class is that of the club of their team, two hops away.
 FACTS = [(f"p{i}", "plays in", f"team{i % 30}") for i in range(120)]
@@ -148,6 +149,6 @@ def test_the_run_has_what_cross_validation_chose(kept, bases, monkeypatch):
     run = relkg.classify(FACTS + [("p0", f"r{i}", "hall") for i in range(16)], LABELS)
     assert [member.convs[0].num_bases for member in members(run.model)] == bases
     assert len(run.history) == 3
-    groups = run.trainer().optimizer.param_groups
+    groups = trainer_of(run).optimizer.param_groups
     decayed = {weight for group in groups if group["weight_decay"] for weight in group["params"]}
     assert [m.convs[0].weight in decayed for m in members(run.model)] == [bool(b) for b in bases]

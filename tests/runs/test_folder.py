@@ -17,7 +17,6 @@ from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg.datasets import Family
-from pyg_relkg.runs import job
 from pyg_relkg.runs.store import folder as storage
 from pyg_relkg.runs.store.manifest import FORMAT
 from pyg_relkg.runs.store.writer import RunWriter
@@ -163,7 +162,7 @@ def test_a_newer_format(tmp_path):
 
 @pytest.mark.parametrize("model", ["complex", "rgcn-distmult"])
 def test_resumes_exactly_after_a_full_disk_at_any_write(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("pyg_relkg.runs.fitting.CHECKPOINT_SHARE", float("inf"))
     monkeypatch.setattr("pyg_relkg.runs.report.page._curves", lambda *_: "")
     expected, write = relkg.train(SMALL, model, **OPTIONS), Path.write_bytes
     for failing in range(100):

@@ -80,3 +80,9 @@ def test_a_tilde_is_the_home_folder_in_every_output(cli, tmp_path, monkeypatch):
         assert cli(*command)[0] == 0 and "exists" in cli(*command)[2]
     written = {"run", "copy", "answers.csv", "ranks.tsv", "vectors.npz"}
     assert written <= {file.name for file in home.iterdir()} and not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize(("name", "start"), [("Müller", b"\xef\xbb\xbfhead"), ("Miller", b"head")])
+def test_a_csv_tells_excel_its_encoding_where_that_matters(name, start, tmp_path):
+    write_table(pd.DataFrame({"head": [name], "score": [1.0]}), path := tmp_path / "answers.csv")
+    assert path.read_bytes().startswith(start) and pd.read_csv(path)["head"][0] == name

@@ -25,7 +25,7 @@ CHANGES = [(Path, "write_bytes"), (os, "replace"), (os, "unlink"), (os, "rmdir")
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(job, "CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("pyg_relkg.runs.fitting.CHECKPOINT_SHARE", float("inf"))
     monkeypatch.setattr(report, "_curves", lambda *_: "")
 
 

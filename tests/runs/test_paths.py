@@ -15,12 +15,12 @@ from pyg_relkg.data.preparation import with_splits
 from pyg_relkg.data.read import read_graph
 from pyg_relkg.datasets import Family, GraIL
 from pyg_relkg.evaluation import scoring
-from pyg_relkg.runs import job
 from pyg_relkg.training.hiding_groups import groups_like_validation
 from pyg_relkg.training.mixing import best_of
 from pyg_relkg.training.trainer import Trainer
 from tests.data.test_split import random_facts
 from tests.runs.test_folder import assert_same_run
+from tests.training.steps import trainer_of
 
 SMALL = Family(num_families=6)
 SHORT = {"num_states": [8, 16], "edge_budget": 200, "epoch_size": 512, "epochs": 2}
@@ -83,7 +83,7 @@ def test_a_mixture_ranks_alike_in_chunks(monkeypatch):
 
 @pytest.mark.parametrize("model, epochs", [("paths", 2), ("paths+complex", 4)])
 def test_resumes_exactly_after_any_epoch(model, epochs, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "CHECKPOINT_SHARE", float("inf"))
+    monkeypatch.setattr("pyg_relkg.runs.fitting.CHECKPOINT_SHARE", float("inf"))
     monkeypatch.setattr("pyg_relkg.runs.report.page._curves", lambda *_: "")
     options = {**SHORT, "epoch_size": 256, "hidden_channels": 16}
     expected, epoch = relkg.train(SMALL, model, **options), Trainer._epoch
@@ -115,7 +115,7 @@ def test_a_fact_of_the_graph_is_certain(mixed):
 def test_a_target_relation_is_favoured_and_the_others_still_train():
     rows = random_facts(0, 120, [3000, 160])
     run = relkg.train(rows, "paths", target_relation="r1", **SHORT | {"epochs": 1, "epoch_size": 1})
-    draw = run.trainer().objective.draw(64)
+    draw = trainer_of(run).objective.draw(64)
     assert (draw.rel[~draw.is_typical] % 2).tolist() == [1] * 4  # One for each 32 of 128 triples.
     assert (draw.rel % 2 == 0).sum() > 45
     assert run.on(rows[:500]).targets == []

@@ -28,3 +28,9 @@ def objective_for(model, triples, terms, size, supervision=None, group=None, num
 
 def loss_of(objective, batch):
     return objective.loss(objective.draw(batch))
+
+
+def trainer_of(run):
+    """Of a run whose model has one part."""
+    (part,) = run.recipe.parts(run.model, run.settings, None)
+    return part.trainer(run.held_out, run.world)

@@ -1,6 +1,5 @@
 """Embeddings with their names, for other programs."""
 
-import warnings
 import zipfile
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyg_relkg._utils.files import atomic, output_path, write_table
+from pyg_relkg._utils.text import warn
 
 MAX_GROWTH, FREE_PADDING = 16, 1 << 24
 """Padded names may take this many times their own characters, and this many characters more."""
@@ -45,10 +45,9 @@ def _text_arrays(key: str, names: list[str]) -> dict[str, np.ndarray]:
     longest, total = max(map(len, names)), sum(map(len, names))
     if len(names) * longest <= MAX_GROWTH * total + FREE_PADDING:
         return {key: np.array(names, dtype=str)}
-    warnings.warn(
+    warn(
         f"A name of {longest:,} characters is too long for an array of text, so the file has "
-        f"'{key}_utf8' and '{key}_offsets' in place of '{key}'. A .parquet file has plain names",
-        stacklevel=5,
+        f"'{key}_utf8' and '{key}_offsets' in place of '{key}'. A .parquet file has plain names"
     )
     encoded = [name.encode() for name in names]
     return {

@@ -1,14 +1,13 @@
 """Reads a table of node features."""
 
 import re
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 
-from pyg_relkg._utils.text import clean
+from pyg_relkg._utils.text import clean, warn
 from pyg_relkg.data.graph import KnowledgeGraph
 from pyg_relkg.data.io.columns import ALL, Choice, Columns
 from pyg_relkg.data.io.formats import Table, read_grid
@@ -92,10 +91,9 @@ def with_means(graph: KnowledgeGraph) -> KnowledgeGraph:
     features = dict(graph.features)
     for kind, x in graph.features.items():
         if lacking := int(x.isnan().any(1).sum()):
-            warnings.warn(
+            warn(
                 f"{lacking:,} of the {len(x):,} entities of type {kind} lack some features, and "
-                "get the mean of the others",
-                stacklevel=2,
+                "get the mean of the others"
             )
             features[kind] = x.where(~x.isnan(), x.nanmean(0).nan_to_num())
     return replace(graph, features=features)

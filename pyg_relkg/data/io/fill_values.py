@@ -1,11 +1,11 @@
 """Finds the huge numbers that stand for a missing feature, such as netCDF's 9.96921e36."""
 
-import warnings
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data.graph import KnowledgeGraph
 from pyg_relkg.data.io.summary import listed, shortened
 
@@ -32,10 +32,9 @@ def without_fill_values(graph: KnowledgeGraph) -> KnowledgeGraph:
                 f"{x[rows[0], column]:g} in feature {title or column + 1} of {name!r}"
                 + (f" and of {more:,} more" if more else "")
             )
-        warnings.warn(
+        warn(
             f"Some features of type {kind} look like fill values, and count as missing: "
-            f"{listed(found)}. If they are real, pass the column's logarithm",
-            stacklevel=2,
+            f"{listed(found)}. If they are real, pass the column's logarithm"
         )
     return replace(graph, features=features)
 

@@ -13,7 +13,6 @@ from pyg_relkg.data.io.rdf import SYNTAXES
 
 SUFFIXES = (*TABLES, *SYNTAXES, *ARCHIVES)
 FALSE_WORDS = {"neg", "negs", "negative", "negatives", "false", "fake", "corrupted"}
-TRUE_WORDS = {"pos", "positive", "positives", "true"}
 
 
 class Source(NamedTuple):

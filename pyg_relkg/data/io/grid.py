@@ -1,13 +1,14 @@
 """A table as a grid of trimmed text, in which every row knows its line."""
 
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+
+from pyg_relkg._utils.text import warn
 
 TEXT = pd.StringDtype("pyarrow")
 SAMPLE_ROWS = 20_000
@@ -196,7 +197,7 @@ class Grid:
         return ValueError(f"{self.source}, {self.unit} {line}: {problem}")
 
     def note(self, line: int, remark: str) -> None:
-        warnings.warn(str(self.error(line, remark)), stacklevel=2)
+        warn(str(self.error(line, remark)))
 
 
 def header_word(name: str) -> str:

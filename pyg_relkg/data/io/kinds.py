@@ -1,8 +1,8 @@
 """The node types that hold for a whole column."""
 
 import re
-import warnings
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data.graph import UNTYPED
 from pyg_relkg.data.io.columns import ALL, Choice
 from pyg_relkg.data.io.grid import Grid, Roles, name_parts
@@ -62,7 +62,7 @@ def _check_one_kind(grid: Grid, ends: list[int], names: list[str], choice: Choic
     are_akin = head[:3] == tail[:3]  # As follower and followee are.
     if are_ids and not are_akin and not choice.columns.keys() >= set(ENDS):
         raise ValueError(doubt)
-    warnings.warn(f"{doubt}. They are read as one kind", stacklevel=2)
+    warn(f"{doubt}. They are read as one kind")
 
 
 def _kind(words: list[str]) -> str:

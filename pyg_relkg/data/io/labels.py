@@ -69,7 +69,11 @@ def read_labels(
     found = ", ".join(f"{role}={grid.title(roles[role])}" for role in ROLES if role in roles)
     example = " is ".join(repr(shortened(name)) for name in frame.iloc[0, :2])
     unused = not_used(columns=[grid.title(i) for i in grid.filled if i not in roles.values()])
-    return Labels(frame, f"Read {grid.source} (columns {found}). For one, {example}{unused}")
+    table = grid.source if grid.is_file else grid.source.lower()
+    return Labels(
+        frame,
+        f"Read {table} (columns {found}). For one, {example}{unused}",
+    )
 
 
 def with_entity_header(grid: Grid, known: set[str], classes: bool) -> Grid:

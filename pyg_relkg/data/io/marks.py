@@ -1,12 +1,12 @@
 """The columns that change what a row means: whether it is true, and which split it is in."""
 
 import re
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from pyg_relkg._utils.text import warn
 from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Choice
 from pyg_relkg.data.io.grid import NUMBER, Grid, Roles, first_true
@@ -106,7 +106,7 @@ def check_measures(grid: Grid, roles: Roles, choice: Choice) -> None:
         )
         if not is_weight or (amounts < 0).any():
             raise doubt
-        warnings.warn(f"{doubt}. They are read as facts", stacklevel=2)  # Scales begin at 0.
+        warn(f"{doubt}. They are read as facts")  # Scales begin at 0.
 
 
 def _amounts(grid: Grid, column: int) -> pd.Series:

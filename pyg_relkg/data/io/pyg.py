@@ -1,7 +1,6 @@
 """Reads PyG's ``HeteroData`` and ``Data``."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from pyg_relkg._utils.text import clean
+from pyg_relkg._utils.text import clean, warn
 from pyg_relkg.data.graph import SPLITS, UNTYPED, KnowledgeGraph
 from pyg_relkg.data.hetero import NEGATIVE_KEYS, flatten, node_counts, relation_keys
 from pyg_relkg.data.io.facts import ONLY_RELATION
@@ -27,10 +26,9 @@ def from_pyg(graphs: Sequence[Any]) -> KnowledgeGraph:
     if len(splits) == 1 and any(mask in store for store in splits[0].edge_stores for mask in MASKS):
         splits = [_masked(splits[0], mask) for mask in MASKS]
     if any(key in data for data in splits for key in NEGATIVE_KEYS):
-        warnings.warn(
+        warn(
             "The negatives in this HeteroData are not used, so its metrics are not the official "
-            "ones. For those, pass the data set's name or the data set itself",
-            stacklevel=2,
+            "ones. For those, pass the data set's name or the data set itself"
         )
     return _from_splits(splits)
 

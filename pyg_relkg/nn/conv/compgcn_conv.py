@@ -162,12 +162,9 @@ class CompGCNConv(PlannedMixin, MessagePassing):
 
     def _decoding(self, weight: Tensor) -> Tensor:
         """``weight``, for compositions that are still encoded."""
-        is_spectrum = self.composition == "corr"
-        return (
-            _fourier(self.in_channels, weight.dtype, weight.device)[1] @ weight
-            if is_spectrum
-            else weight
-        )
+        if self.composition != "corr":
+            return weight
+        return _fourier(self.in_channels, weight.dtype, weight.device)[1] @ weight
 
     def __repr__(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, num_relations={self.num_relations}"

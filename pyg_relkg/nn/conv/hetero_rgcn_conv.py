@@ -60,16 +60,8 @@ class HeteroRGCNConv(torch.nn.Module):
         self.widths = {t: widest if t in num_nodes else in_channels[t] for t in self.node_types}
         width = -1 if min(self.widths.values()) < 0 else max(self.widths.values())
 
-        self.conv = RGCNConv(
-            width,
-            out_channels,
-            len(self.edge_types),
-            num_bases,
-            num_blocks,
-            aggr,
-            False,
-            bias=False,
-        )
+        sizes = width, out_channels, len(self.edge_types), num_bases, num_blocks
+        self.conv = RGCNConv(*sizes, aggr, root_weight=False, bias=False)
         self.embeddings = ModuleDict(
             {t: torch.nn.Embedding(n, widest) for t, n in num_nodes.items()}
         )

@@ -24,7 +24,8 @@ class PlannedMixin(MessagePassingMixin):
     def needs_messages(self, base: type) -> bool:
         """Whether anything needs the messages one by one, in the caller's order."""
         is_changed = any(overrides(self, base, method) for method in ("message", "aggregate"))
-        return bool(self.explain or not self.fuse or self.has_message_hooks() or is_changed)
+        is_watched = self.has_hooks("propagate", "message", "aggregate")
+        return bool(self.explain or not self.fuse or is_watched or is_changed)
 
     def propagate_fused(
         self,
@@ -40,7 +41,7 @@ class PlannedMixin(MessagePassingMixin):
         if plan is None:
             self._plan = plan = plan_for(src, dst, rel, shape, self._plan)
         steps = self.propagate, self.message_and_aggregate, self.update
-        if not self.has_fused_hooks() and all(map(_is_built_in, steps)):
+        if not self.has_hooks("message_and_aggregate") and all(map(_is_built_in, steps)):
             # Nobody watches, and on a small graph `propagate` takes as long as the sums.
             return self.update(self.message_and_aggregate(None, plan=plan, planned=None, **inputs))
         edges = sorted_edge_index(src, dst, pointers(dst.long(), shape.num_targets), shape[:2])

@@ -19,7 +19,9 @@ from pyg_relkg.ops.matmul.grouped import grouped_matmul, matmul
 from pyg_relkg.ops.relational.dense import DensePlan, suits_dense
 from pyg_relkg.ops.relational.pairs import Shape, check_edges
 from pyg_relkg.ops.relational.plan import table_pattern, table_rows
+from pyg_relkg.triples import Triples
 
+Pair = tuple[Tensor, Tensor]
 AGGREGATIONS = ("mean", "add", "sum", "max", "min")
 NO_TORCHSCRIPT = "RGCNConv cannot be scripted or traced; use it as it is, or with torch.compile"
 
@@ -162,7 +164,7 @@ class RGCNConv(PlannedMixin, MessagePassing):
         else:
             per_edge = reduce in ("max", "min") or self.needs_messages(RGCNConv)
             run = self._per_edge if per_edge else self._fused
-            out = run(x_src, x_dst, src, dst, edge_type, edge_weight, reduce).to(dtype)
+            out = run((x_src, x_dst), Triples(src, edge_type, dst), edge_weight, reduce).to(dtype)
 
         if self.root is None:
             return out if self.bias is None else out + self.bias.to(dtype)
@@ -175,18 +177,9 @@ class RGCNConv(PlannedMixin, MessagePassing):
 
     # The fused path ##########################################################################
 
-    def _fused(
-        self,
-        x_src: Tensor,
-        x_dst: Tensor,
-        src: Tensor,
-        dst: Tensor,
-        edge_type: Tensor,
-        edge_weight: OptTensor,
-        reduce: str,
-    ) -> Tensor:
-        featureless = not x_src.is_floating_point()
-        if featureless:
+    def _fused(self, x: Pair, edges: Triples, edge_weight: OptTensor, reduce: str) -> Tensor:
+        (x_src, x_dst), src, edge_type, dst = x, edges.head, edges.rel, edges.tail
+        if featureless := not x_src.is_floating_point():
             check_range("edge_index", src, x_src.size(0))
             src = x_src.index_select(0, src.long())
         num_sources = self.in_channels_l if featureless else x_src.size(0)
@@ -213,16 +206,8 @@ class RGCNConv(PlannedMixin, MessagePassing):
 
     # The per-edge path #######################################################################
 
-    def _per_edge(
-        self,
-        x_src: Tensor,
-        x_dst: Tensor,
-        src: Tensor,
-        dst: Tensor,
-        edge_type: Tensor,
-        edge_weight: OptTensor,
-        reduce: str,
-    ) -> Tensor:
+    def _per_edge(self, x: Pair, edges: Triples, edge_weight: OptTensor, reduce: str) -> Tensor:
+        (x_src, x_dst), src, edge_type, dst = x, edges.head, edges.rel, edges.tail
         check_edges(src, dst, edge_type, Shape(len(x_src), len(x_dst), self.num_relations, False))
         src, dst, edge_type = src.long(), dst.long(), edge_type.long()
         transformed = not x_src.is_floating_point()
@@ -333,12 +318,10 @@ class RGCNConv(PlannedMixin, MessagePassing):
             saved = state_dict.get(prefix + name)
             if saved is not None and is_lazy(value) and not is_lazy(saved):
                 width = saved.size(-2)  # The rest of the shape is then checked as usual.
-                shape = (
-                    self._weight_shape(width * (self.num_blocks or 1))
-                    if name == "weight"
-                    else (width, self.out_channels)
-                )
-                _materialize(value, shape)
+                if name == "weight":
+                    _materialize(value, self._weight_shape(width * (self.num_blocks or 1)))
+                else:
+                    _materialize(value, (width, self.out_channels))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __prepare_scriptable__(self) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 from pyg_relkg._utils.numba_internals import keep_on_disk
 from pyg_relkg._utils.text import say
 from pyg_relkg.ops import source_version
-from pyg_relkg.ops.cpu.simd import prefetch
+from pyg_relkg.ops.cpu.simd import Rows, prefetch
 from pyg_relkg.ops.cpu.threads import in_threads
 
 CACHE_LINE = 64
@@ -91,6 +91,10 @@ def launch(function: Callable[..., None], size: int, *args: Any) -> None:
     return in_threads(lambda thread: function(thread, threads, *arrays), range(threads))
 
 
+def as_rows(*tensors: Tensor) -> tuple[Rows, ...]:
+    return tuple(map(Rows, tensors))
+
+
 def num_threads(size: int) -> int:
     return max(1, min(size, torch.get_num_threads(), MAX_THREADS))
 
@@ -105,6 +109,6 @@ def sum_of_threads(parts: Tensor) -> Tensor:
 
 
 def _as_array(arg: Any) -> Any:
-    if type(arg) is tuple:
+    if isinstance(arg, tuple) and any(isinstance(part, Tensor) for part in arg):
         return tuple(map(_as_array, arg))
     return arg.detach().contiguous().numpy() if isinstance(arg, Tensor) else arg

@@ -47,7 +47,7 @@ class _Gather(torch.autograd.Function):
         ctx.shared = ids, readers.ptr, readers.order, *masks, halves, power
         out, penalties = empty(tables[0], len(rows), halves * width), tables[0].new_zeros(len(ids))
         pair = tables[0], tables[-1]
-        launch(_gather, len(ids), *ctx.shared, pair, out.view(-1, width), penalties)
+        launch(_gather, len(ids), ctx.shared, pair, out.view(-1, width), penalties)
         return *out.split(lookup.sizes), (penalties * lookup.uses).sum()
 
     @staticmethod
@@ -59,7 +59,7 @@ class _Gather(torch.autograd.Function):
         launch(
             _gather_backward,
             len(ids),
-            *ctx.shared,
+            ctx.shared,
             (tables[0], tables[-1]),
             tuple(part.reshape(-1, shape[1]) for part in d_parts),
             np.array([*accumulate(sizes, initial=0)]),
@@ -102,17 +102,12 @@ def _power_sum(real: Array, imaginary: Array, halves: int, power: int) -> Any:
 def _gather(
     thread: int,
     threads: int,
-    ids: Array,
-    ptr: Array,
-    readers: Array,
-    sequence: Array,
-    start: Array,
-    halves: int,
-    power: int,
+    shared: tuple,
     tables: tuple[Array, Array],
     out: Array,
     penalties: Array,
 ) -> None:
+    ids, ptr, readers, sequence, start, halves, power = shared
     width = out.shape[1]
     for i in share(len(ids), thread, threads):
         later = min(i + AHEAD, len(ids) - 1)
@@ -132,19 +127,14 @@ def _gather(
 def _gather_backward(
     thread: int,
     threads: int,
-    ids: Array,
-    ptr: Array,
-    readers: Array,
-    sequence: Array,
-    start: Array,
-    halves: int,
-    power: int,
+    shared: tuple,
     tables: tuple[Array, Array],
     d_parts: tuple[Array, ...],
     part_ptr: Array,
     d_penalties: Array,
     outs: tuple[Array, Array],
 ) -> None:
+    ids, ptr, readers, sequence, start, halves, power = shared
     width = outs[0].shape[1]
     modulus = np.ones(width, np.float32)  # To the power less 2.
     for i in share(len(ids), thread, threads):

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pyg_relkg.ops.cpu.jit import (
+    as_rows,
     inline,
     kernel,
     launch,
@@ -29,16 +30,8 @@ NO_STATE, CHOSEN = -1, -2
 LOWEST = -(2**63)
 
 
-def score_arrivals(
-    score: Tensor,
-    wanted: Tensor,
-    prior: Tensor,
-    profile: Tensor,
-    index: Tensor,
-    reach: Reach,
-    first: Tensor,
-) -> Tensor:
-    return _ScoreArrivals.apply(score, wanted, prior, profile, index, reach, first)
+def score_arrivals(*arguments: Any) -> Tensor:
+    return _ScoreArrivals.apply(*arguments)
 
 
 def hop(
@@ -82,7 +75,7 @@ class _ScoreArrivals(torch.autograd.Function):
         ctx.save_for_backward(wanted, prior, profile)
         ctx.columns, ctx.shape = (index, reach.bucket, first, reach.size), score.shape
         out = score.new_empty(index.shape)
-        launch(_arrive, len(out), score, Rows(wanted), prior, Rows(profile), *ctx.columns, out)
+        launch(_arrive, len(out), score, Rows(wanted), prior, Rows(profile), ctx.columns, out)
         return out
 
     @staticmethod
@@ -91,7 +84,7 @@ class _ScoreArrivals(torch.autograd.Function):
         wanted, prior, profile = ctx.saved_tensors
         d_score, d_wanted, d_prior = map(d_out.new_zeros, (ctx.shape, wanted.shape, prior.shape))
         d_profile = zeros_by_thread(len(wanted), profile)
-        inputs = Rows(wanted), Rows(profile), len(profile), *ctx.columns, d_out
+        inputs = Rows(wanted), Rows(profile), len(profile), ctx.columns, d_out
         grads = d_score, Rows(d_wanted), d_prior, Rows(d_profile)
         launch(_arrive_backward, len(wanted), *inputs, *grads)
         return d_score, d_wanted, d_prior, sum_of_threads(d_profile), None, None, None
@@ -121,10 +114,10 @@ class _Hop(torch.autograd.Function):
         launch(
             _hop,
             len(size),
-            *map(Rows, (x, basis, scale, gate, read)),
+            as_rows(x, basis, scale, gate, read),
             mix,
-            *ctx.layout,
-            *choice,
+            ctx.layout,
+            choice,
             np.full((threads, len(basis)), -1),
             np.empty((threads, 3, score.size(1)), np.int64),
             Rows(x.new_empty(threads, len(basis), x.size(1))),
@@ -144,21 +137,22 @@ class _Hop(torch.autograd.Function):
         threads, edge_ptr = num_threads(len(mix)), ctx.layout[0]
         d_x, d_mix, d_gate, d_read = (x.new_zeros(each.shape) for each in (x, mix, gate, read))
         d_basis, d_scale = zeros_by_thread(len(mix), basis), zeros_by_thread(len(mix), scale)
+        by_relation = x.new_empty(2, threads, len(basis), x.size(1))
+        by_column = x.new_empty(2, threads, d_score.size(1), x.size(1))
         longest = max(d_score.size(1), int(edge_ptr.diff().max()))
         launch(
             _hop_backward,
             len(mix),
-            *map(Rows, (x, basis, scale, gate, read)),
+            as_rows(x, basis, scale, gate, read),
             mix,
-            *ctx.layout,
+            ctx.layout,
             len(scale),
             np.full((threads, len(basis)), -1),
             np.empty((threads, 3, longest + 1), np.uint32),
-            *map(Rows, x.new_empty(2, threads, len(basis), x.size(1))),
-            *map(Rows, x.new_empty(2, threads, d_score.size(1), x.size(1))),
+            as_rows(*by_relation, *by_column),
             d_score,
             d_logit,
-            *map(Rows, (d_aggregate, d_x, d_basis, d_scale, d_gate, d_read)),
+            as_rows(d_aggregate, d_x, d_basis, d_scale, d_gate, d_read),
             d_mix,
         )
         d_basis, d_scale = sum_of_threads(d_basis), sum_of_threads(d_scale)
@@ -173,12 +167,10 @@ def _arrive(
     wanted: Matrix,
     prior: Array,
     profile: Matrix,
-    index: Array,
-    bucket: Array,
-    first: Array,
-    size: Array,
+    columns: tuple,
     out: Array,
 ) -> None:
+    index, bucket, first, size = columns
     for query in range(thread, len(size), threads):
         for column in range(first[query]):
             out[query, column] = score[query, column]
@@ -196,16 +188,14 @@ def _arrive_backward(
     wanted: Matrix,
     profile: Matrix,
     num_profiles: int,
-    index: Array,
-    bucket: Array,
-    first: Array,
-    size: Array,
+    columns: tuple,
     d_out: Array,
     d_score: Array,
     d_wanted: Matrix,
     d_prior: Array,
     d_profile: Matrix,
 ) -> None:
+    index, bucket, first, size = columns
     for query in range(thread, len(size), threads):
         for column in range(first[query]):
             d_score[query, column] = d_out[query, column]
@@ -265,23 +255,10 @@ def _choose(key: Array, state: Array, size: int, count: int, heap: Array) -> Non
 def _hop(
     thread: int,
     threads: int,
-    x: Matrix,
-    basis: Matrix,
-    scale: Matrix,
-    gate: Matrix,
-    read: Matrix,
+    inputs: tuple,
     mix: Array,
-    edge_ptr: Array,
-    sender: Array,
-    rel: Array,
-    kind: Array,
-    target: Array,
-    sizes: Array,
-    states: Array,
-    first_new: Array,
-    by_gate: int,
-    by_score: int,
-    state_column: Array,
+    layout: tuple,
+    choice: tuple,
     last_queries: Array,
     keys: Array,
     weight: Matrix,
@@ -290,6 +267,9 @@ def _hop(
     aggregate: Matrix,
     logit: Array,
 ) -> None:
+    x, basis, scale, gate, read = inputs
+    edge_ptr, sender, rel, kind, target, sizes, states = layout
+    first_new, by_gate, by_score, state_column = choice
     # This thread's first rows of `total` and `weight`, and the query that each weight is for.
     own, relations = thread * score.shape[1], thread * last_queries.shape[1]
     last_query = last_queries[thread]
@@ -329,36 +309,22 @@ def _hop(
 def _hop_backward(
     thread: int,
     threads: int,
-    x: Matrix,
-    basis: Matrix,
-    scale: Matrix,
-    gate: Matrix,
-    read: Matrix,
+    inputs: tuple,
     mix: Array,
-    edge_ptr: Array,
-    sender: Array,
-    rel: Array,
-    kind: Array,
-    target: Array,
-    sizes: Array,
-    states: Array,
+    layout: tuple,
     num_kinds: int,
     last_queries: Array,
     lists: Array,
-    weight: Matrix,
-    d_weight: Matrix,
-    total: Matrix,
-    d_total: Matrix,
+    scratch: tuple,
     d_scores: Array,
     d_logit: Array,
-    d_aggregate: Matrix,
-    d_x: Matrix,
-    d_basis: Matrix,
-    d_scale: Matrix,
-    d_gate: Matrix,
-    d_read: Matrix,
+    grads: tuple,
     d_mix: Array,
 ) -> None:
+    x, basis, scale, gate, read = inputs
+    edge_ptr, sender, rel, kind, target, sizes, states = layout
+    weight, d_weight, total, d_total = scratch
+    d_aggregate, d_x, d_basis, d_scale, d_gate, d_read = grads
     own, relations = thread * d_scores.shape[1], thread * last_queries.shape[1]
     last_query, rank = last_queries[thread], mix.shape[1]
     columns, edges, rels = lists[thread, 0], lists[thread, 1], lists[thread, 2]

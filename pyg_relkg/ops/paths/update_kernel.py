@@ -9,7 +9,7 @@ from numpy import ndarray as Array
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pyg_relkg.ops.cpu.jit import inline, kernel, launch, sum_of_threads, zeros_by_thread
+from pyg_relkg.ops.cpu.jit import as_rows, inline, kernel, launch, sum_of_threads, zeros_by_thread
 from pyg_relkg.ops.cpu.simd import Matrix, Row, Rows, add_outer, channel_sum, maximum, product
 from pyg_relkg.ops.paths import update as definitions
 from pyg_relkg.ops.paths.update import EPSILON
@@ -20,19 +20,10 @@ MAX_WIDTH = 64
 """The products are unrolled, so the time to compile them grows with the square of the width."""
 
 
-def update(
-    h: Tensor,
-    aggregate: Tensor,
-    weight: Tensor,
-    norm: Tensor,
-    context: Tensor,
-    bias: Tensor,
-    read: Tensor,
-    index: Tensor,
-) -> tuple[Tensor, Tensor]:
-    inputs = h, aggregate, weight, norm, context, bias, read
-    if h.size(1) > MAX_WIDTH:
-        return inspect.unwrap(definitions.update)(*inputs, index)
+def update(*arguments: Tensor) -> tuple[Tensor, Tensor]:
+    *inputs, index = arguments
+    if inputs[0].size(1) > MAX_WIDTH:
+        return inspect.unwrap(definitions.update)(*arguments)
     return _Update.apply(index, *inputs)
 
 
@@ -42,7 +33,7 @@ class _Update(torch.autograd.Function):
         ctx.save_for_backward(index, *inputs)
         h, aggregate, *_ = inputs
         out, readout = h.new_empty(aggregate.shape), h.new_empty(len(aggregate))
-        launch(_update, len(out), *h.shape, index, *map(Rows, inputs), Rows(out), readout)
+        launch(_update, len(out), *h.shape, index, as_rows(*inputs), Rows(out), readout)
         return out, readout
 
     @staticmethod
@@ -53,15 +44,9 @@ class _Update(torch.autograd.Function):
         transposed = shared[0].unflatten(0, (2, -1)).mT
         d_h, d_aggregate = h.new_empty(h.shape), h.new_empty(aggregate.shape)
         d_shared = [zeros_by_thread(len(d_out), table) for table in shared]
-        launch(
-            _update_backward,
-            len(d_out),
-            *h.shape,
-            *map(len, shared[2:]),
-            index,
-            d_readout,
-            *map(Rows, (*inputs, transposed, d_out, d_h, d_aggregate, *d_shared)),
-        )
+        sizes = *h.shape, tuple(map(len, shared[2:]))
+        rows = as_rows(*inputs, transposed), as_rows(d_out, d_h, d_aggregate, *d_shared)
+        launch(_update_backward, len(d_out), *sizes, index, d_readout, *rows)
         return None, d_h, d_aggregate, *map(sum_of_threads, d_shared)
 
 
@@ -81,16 +66,11 @@ def _update(
     num_old: int,
     width: int,
     index: Array,
-    h: Matrix,
-    aggregate: Matrix,
-    weight: Matrix,
-    norm: Matrix,
-    context: Matrix,
-    bias: Matrix,
-    read: Matrix,
+    inputs: tuple,
     out: Matrix,
     readout: Array,
 ) -> None:
+    h, aggregate, weight, norm, context, bias, read = inputs
     for start in range(thread * BLOCK, len(readout), threads * BLOCK):
         for i in range(start, min(start + BLOCK, len(readout))):
             total = product(aggregate, i, weight, 0) + context[index[0, i]] + bias[index[1, i]]
@@ -108,28 +88,15 @@ def _update_backward(
     threads: int,
     num_old: int,
     width: int,
-    num_contexts: int,
-    num_biases: int,
-    num_reads: int,
+    lengths: tuple,
     index: Array,
     d_readout: Array,
-    h: Matrix,
-    aggregate: Matrix,
-    weight: Matrix,
-    norm: Matrix,
-    context: Matrix,
-    bias: Matrix,
-    read: Matrix,
-    transposed: Matrix,
-    d_out: Matrix,
-    d_h: Matrix,
-    d_aggregate: Matrix,
-    d_weight: Matrix,
-    d_norm: Matrix,
-    d_context: Matrix,
-    d_bias: Matrix,
-    d_read: Matrix,
+    inputs: tuple,
+    grads: tuple,
 ) -> None:
+    num_contexts, num_biases, num_reads = lengths
+    h, aggregate, weight, norm, context, bias, read, transposed = inputs
+    d_out, d_h, d_aggregate, d_weight, d_norm, d_context, d_bias, d_read = grads
     for start in range(thread * BLOCK, len(d_readout), threads * BLOCK):
         for i in range(start, min(start + BLOCK, len(d_readout))):
             total = product(aggregate, i, weight, 0) + context[index[0, i]] + bias[index[1, i]]

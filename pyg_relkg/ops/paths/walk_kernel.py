@@ -29,15 +29,14 @@ def follow(
     cap: int,
 ) -> tuple[Edges, Reach]:
     num_nodes, ptr = len(graph.node_ptr) - 1, F.pad(num_edges.cumsum(0), (1, 0))
-    dtypes = torch.int32, torch.int32, torch.int32, torch.int32
-    edges = Edges(ptr, *(torch.empty(int(ptr[-1]), dtype=dtype) for dtype in dtypes))
+    edges = Edges(ptr, *(torch.empty(int(ptr[-1]), dtype=torch.int32) for _ in range(4)))
     most = min(num_nodes, int((reach.size + num_edges).max()))
     room = 0, most + 1 - reach.node.size(1)  # The kernel writes one column ahead.
     grown = Reach(
         F.pad(reach.node, room, value=num_nodes), F.pad(reach.bucket, room), reach.size.clone()
     )
     tables = _hash_tables(len(rel), min(num_nodes, 4 * most))
-    launch(_follow, len(rel), *graph, *senders, rel, reverse, cap, tables, *edges, *grown)
+    launch(_follow, len(rel), graph, senders, rel, reverse, cap, tables, edges, grown)
     used = slice(int(grown.size.max()))
     return edges, Reach(
         grown.node[:, used].contiguous(), grown.bucket[:, used].contiguous(), grown.size
@@ -106,30 +105,19 @@ def _fanout(
 def _follow(
     thread: int,
     threads: int,
-    node_ptr: Array,
-    row_ptr: Array,
-    row_rel: Array,
-    row_count: Array,
-    row_bucket: Array,
-    target: Array,
-    reverse_row: Array,
-    hidden: Array,
-    sender_ptr: Array,
-    sender_state: Array,
-    sender_node: Array,
+    graph: tuple,
+    senders: tuple,
     rel: Array,
     reverse: Array,
     cap: int,
     tables: Array,
-    edge_ptr: Array,
-    edge_state: Array,
-    edge_rel: Array,
-    edge_kind: Array,
-    edge_column: Array,
-    reached: Array,
-    bucket: Array,
-    sizes: Array,
+    edges: tuple,
+    reach: tuple,
 ) -> None:
+    node_ptr, row_ptr, row_rel, row_count, row_bucket, target, reverse_row, hidden = graph
+    sender_ptr, sender_state, sender_node = senders
+    edge_ptr, edge_state, edge_rel, edge_kind, edge_column = edges
+    reached, bucket, sizes = reach
     table = tables[thread]
     for query in range(thread, len(rel), threads):
         node, size = reached[query], sizes[query]

@@ -19,27 +19,14 @@ def edge_rows(src: Tensor, dst: Tensor, rel: Tensor, shape: Shape) -> EdgeRows:
     row, degree = torch.empty_like(target), torch.empty_like(target)
     by_source = torch.empty_like(row, dtype=torch.bool)
     sizes, entries = torch.zeros(shape.num_relations).long(), torch.zeros(2).long()
-    launch(_edge_rows, 1, *shape, ptr, source, target, row, by_source, degree, sizes, entries)
+    launch(_edge_rows, 1, shape, ptr, (source, target, row, by_source, degree, sizes, entries))
     return EdgeRows(edge, row, by_source, degree, source, target, sizes.tolist(), entries.tolist())
 
 
 @kernel
-def _edge_rows(
-    thread: int,
-    threads: int,
-    num_sources: int,
-    num_targets: int,
-    num_relations: int,
-    featureless: bool,
-    ptr: Array,
-    source: Array,
-    target: Array,
-    row: Array,
-    by_source: Array,
-    degree: Array,
-    sizes: Array,
-    entries: Array,
-) -> None:
+def _edge_rows(thread: int, threads: int, shape: tuple, ptr: Array, out: tuple) -> None:
+    num_sources, num_targets, num_relations, featureless = shape
+    source, target, row, by_source, degree, sizes, entries = out
     # These count a node's edges of one relation, and are zero again after it.
     sent, received = np.zeros(num_sources, row.dtype), np.zeros(num_targets, row.dtype)
     latest_row = np.full(max(num_sources, num_targets), -1, row.dtype)

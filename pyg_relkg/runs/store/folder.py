@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pyg_relkg._utils.files import atomic
+from pyg_relkg._utils.text import warn
 from pyg_relkg.config.models import CUSTOM
 from pyg_relkg.config.settings import checked
 from pyg_relkg.data.graph import SPLITS, KnowledgeGraph
@@ -212,7 +212,7 @@ class RunFolder:
             return [json.loads(line) for line in self.read(LOG).splitlines()]
         except (ValueError, OSError):
             message = f"{self._file(LOG)} is missing or changed, so the run's history is empty"
-            warnings.warn(message, stacklevel=5)
+            warn(message)
             return []
 
     def checkpoint(self, name: str = CHECKPOINT) -> State | None:

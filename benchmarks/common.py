@@ -9,10 +9,8 @@ import resource
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,8 +19,6 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
-RELEASE = "3dcebfb"
-"""The commit of version 0.2.0."""
 
 
 def data_folder(name):
@@ -68,21 +64,9 @@ def in_process(function, *arguments):
         return pool.submit(_limited, function, *arguments).result()
 
 
-@contextmanager
-def checkout(commit):
-    """Gives a folder that has the package as it was at ``commit``."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "pyg_relkg"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        for tree in Path(folder), ROOT:  # As pip does when it installs.
-            run_in(tree, "-m", "compileall", "-q", "pyg_relkg")
-        yield Path(folder)
-
-
-def run_in(tree, *arguments):
-    """Runs Python with the package in ``tree``, and returns what it prints."""
-    env = os.environ | {"PYTHONPATH": str(tree), "RELKG_DATA": str(data_folder("").resolve())}
-    done = subprocess.run([sys.executable, *arguments], cwd=tree, env=env, capture_output=True)
+def python(*arguments):
+    """Runs Python, and returns what it prints."""
+    done = subprocess.run([sys.executable, *arguments], capture_output=True)
     if done.returncode:
         raise RuntimeError(done.stderr.decode())
     return done.stdout

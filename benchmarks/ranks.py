@@ -14,8 +14,6 @@ import pyg_relkg as relkg
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.training.trainer import Trainer
 
-ROUNDS = 3
-
 
 def work(folder):
     steps, found = timed(Trainer, "_step"), {}
@@ -46,8 +44,6 @@ if __name__ == "__main__" and sys.argv[1:]:
 elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         generate(folder, 0.1)
-        # A shared machine's speed drifts, so the two take turns.
-        rounds = [{"one": launch(1, folder), "two": launch(2, folder)} for _ in range(ROUNDS)]
-    for name in rounds[0]["one"]:
-        times = {ranks: [each[ranks][name] for each in rounds] for ranks in ("one", "two")}
-        save("ranks", name, {ranks: statistics.median(found) for ranks, found in times.items()})
+        one, two = launch(1, folder), launch(2, folder)
+    for name in one:
+        save("ranks", name, {"one": one[name], "two": two[name]})

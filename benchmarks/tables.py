@@ -19,11 +19,11 @@ PUBLISHED = {
     "rgcn-distmult": (".324", ".402"),
     "transe": (".327", ".233"),
     "transr": ("Hits@10 .511", "Hits@10 .519"),
-    "distmult": (".343", ".452"),
-    "complex": (".348", ".475"),
-    "rotate": (".333", ".478"),
-    "rescal": (".356", ".467"),
-    "tucker": (".358", ".470"),
+    "distmult": (".345", ".453"),
+    "complex": (".352", ".484"),
+    "rotate": (".338", ".480"),
+    "rescal": (".357", ".479"),
+    "tucker": (".358", ".480"),
     "conve": (".339", ".442"),
     "pairre": (".351", ""),
     "compgcn-distmult": (".355 with ConvE", ".479 with ConvE"),
@@ -227,25 +227,29 @@ def peers():
 
 
 def step():
-    rows, found = [], saved("step")
-    layer = found.pop("layer")
-    for case, r in found.items():
-        (data, model), now, before = case.split(), r["now"], r["before"]
-        times = f"{1e3 * now['seconds']:.0f}", f"{1e3 * before['seconds']:.0f}"
-        share = now["seconds"] * now["steps"] / (before["seconds"] * before["steps"])
-        rows.append([DATA[data], f"`{model}`", *times, f"{now['steps']:,}", f"{share:.0%}"])
-    speed = layer["before"]["seconds"] / layer["now"]["seconds"]
-    return (
-        table("Data;Model;Step, ms;In 0.2.0;Steps;Time of all steps, against 0.2.0", rows)
-        + f"\n\nThe layer with new edges on each call is {speed:.2f} times as fast as in 0.2.0."
-    )
+    rows = [
+        [
+            DATA[case.split()[0]],
+            f"`{case.split()[1]}`",
+            f"{1e3 * r['seconds']:.0f}",
+            f"{r['steps']:,}",
+        ]
+        for case, r in saved("step").items()
+    ]
+    return table("Data;Model;Step, ms;Steps in a run", rows)
+
+
+def star():
+    rows = [
+        [leaves, f"{r['minutes']:g}", f"{r['seconds']:.0f}", f"{r['test']:,}"]
+        for leaves, r in saved("star").items()
+    ]
+    return table("Leaves;`--minutes`;Seconds of the whole run;Test triples", rows)
 
 
 def verbs():
     def cell(row, way):
-        now = row["now"][way]
-        text = f"{now:.1f} s" if now >= 0.1 else f"{1e3 * now:.0f} ms"
-        return text + (f" ({now / row['before'][way]:.0%})" if row["before"] else "")
+        return f"{row[way]:.1f} s" if row[way] >= 0.1 else f"{1e3 * row[way]:.0f} ms"
 
     found, rows = saved("verbs"), []
     for verb in dict.fromkeys(key.split()[1] for key in found):
@@ -308,7 +312,7 @@ def layers():
         bare = f"{ours['seconds'] / ours['products']:.1f}x" if "products" in ours else ""
         errors = [peer["difference"] for peer in (row["RGCNConv"], row["FastRGCNConv"]) if peer]
         cost = f"{1e3 * ours['seconds']:.1f}", f"{ours['gb']:.2f}"
-        rows.append([case, *cost, bare, *cells, f"{max(errors):.0e}" if errors else ""])
+        rows.append([case + mark(row), *cost, bare, *cells, f"{max(errors):.0e}" if errors else ""])
     return table(
         "Case;ms;GB;Over bare products;PyG's `RGCNConv`;PyG's `FastRGCNConv`;Difference", rows
     )

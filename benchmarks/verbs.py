@@ -1,24 +1,20 @@
-"""Times each verb, through the command and through Python, beside an earlier commit.
-
-python benchmarks/verbs.py [--before COMMIT]
+"""Times each verb, through the command and through Python.
 
 The graphs are generated, so no setting was tuned on them.
 """
 
-import argparse
 import json
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from common import RELEASE, ROOT, checkout, run_in, save
+from common import python, save
 
 SHARES = {"small": 0.001, "large": 0.008}
 QUERY = {"head": "Q1", "relation": "Q1"}
-NEW = "similar", "explain", "update"
-"""The earlier commit may lack these. `explain` and `update` use a run of `paths+complex`."""
 
 
 def commands(data, out):
@@ -36,12 +32,12 @@ def commands(data, out):
     }
 
 
-def through_python(data, out, verbs):
-    """Runs in a process of its own, with either commit on the path. Imports are not timed."""
+def through_python(data, out):
+    """Runs in a process of its own. Imports are not timed."""
     import pyg_relkg as relkg
 
     run, found = relkg.load(out / "run"), {}
-    mixed = relkg.load(f"{data}.run") if "explain" in verbs else None
+    mixed = relkg.load(f"{data}.run")
     calls = {
         "inspect": lambda: relkg.inspect(data),
         "train": lambda: relkg.train(data, "complex", out / "again", epochs=1),
@@ -53,8 +49,8 @@ def through_python(data, out, verbs):
         "explain": lambda: mixed.explain(**QUERY, tail="Q2"),
         "update": lambda: relkg.update(mixed, f"{data}.new.csv"),
     }
-    for verb in verbs:
-        found[verb] = least_seconds(calls[verb], repeat_below=1)
+    for verb, call in calls.items():
+        found[verb] = least_seconds(call, repeat_below=1)
     print(json.dumps(found))
 
 
@@ -78,42 +74,24 @@ def prepare(data, share):
     new = pd.DataFrame({"head": "new", "relation": "Q1", "tail": names[:10]})
     new.to_csv(f"{data}.new.csv", index=False)
     short = "--epochs=1", "--epoch-size=1024", "--out", f"{data}.run"
-    run_in(ROOT, "-m", "pyg_relkg", "train", data, *short)
+    relkg_command("train", data, *short)
     if share == min(SHARES.values()):  # These two compile the kernels, which is done only once.
-        run_in(
-            ROOT,
-            "-m",
-            "pyg_relkg",
-            "update",
-            f"{data}.run",
-            f"{data}.new.csv",
-            "--out",
-            f"{data}.warm",
-        )
+        relkg_command("update", f"{data}.run", f"{data}.new.csv", "--out", f"{data}.warm")
 
 
-def measure(tree, data, out):
-    out.mkdir()
-    wanted = {v: line for v, line in commands(data, out).items() if tree == ROOT or v not in NEW}
-    by_command = {
-        verb: least_seconds(
-            lambda line=line: run_in(tree, "-m", "pyg_relkg", *line), 60 * (verb == "predict")
-        )
-        for verb, line in wanted.items()
-    }
-    by_python = json.loads(run_in(tree, __file__, "--worker", data, out, *wanted))
-    return {verb: {"command": by_command[verb], "python": by_python[verb]} for verb in wanted}
+def relkg_command(*arguments):
+    python("-m", "pyg_relkg", *arguments)
 
 
 if __name__ == "__main__" and sys.argv[1:2] == ["--worker"]:
-    through_python(sys.argv[2], Path(sys.argv[3]), sys.argv[4:])
+    through_python(sys.argv[2], Path(sys.argv[3]))
 elif __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--before", default=RELEASE, metavar="COMMIT")
-    args = parser.parse_args()
-    with checkout(args.before) as earlier, tempfile.TemporaryDirectory() as folder:
-        for size, share in SHARES.items():
+    for size, share in SHARES.items():
+        with tempfile.TemporaryDirectory() as folder:
             prepare(data := Path(folder, size), share)
-            before = measure(earlier, data, Path(folder, f"{size}-before"))
-            for verb, now in measure(ROOT, data, Path(folder, f"{size}-now")).items():
-                save("verbs", f"{size} {verb}", {"now": now, "before": before.get(verb)})
+            by_command = {
+                verb: least_seconds(partial(relkg_command, *line), 60 * (verb == "predict"))
+                for verb, line in commands(data, Path(folder)).items()
+            }
+            for verb, seconds in json.loads(python(__file__, "--worker", data, folder)).items():
+                save("verbs", f"{size} {verb}", {"command": by_command[verb], "python": seconds})

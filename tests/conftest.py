@@ -26,6 +26,12 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def no_forecast(monkeypatch):
+    """For tests of many tiny runs, in which the trial steps would take a tenth of the time."""
+    monkeypatch.setattr("pyg_relkg.runs.job.forecast", lambda *_: "")
+
+
 @pytest.fixture(params=["loop", "kernels", "tiles", "dense"])
 def layout(request, monkeypatch):
     """Runs a test on each path: for CPUs without and with kernels, accelerators, small graphs."""

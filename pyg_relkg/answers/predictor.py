@@ -127,10 +127,6 @@ def _lacks_judge(status: Status) -> Tensor:
     return status.is_learned & ~status.by_paths
 
 
-def is_given(name: object) -> bool:
-    return name is not None and name != ""
-
-
 def check_count(k: object) -> None:
     if not isinstance(k, Integral) or k < 1:
         raise ValueError(f"Expected 'k' to be a whole number of at least 1 (got {k!r})")

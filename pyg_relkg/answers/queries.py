@@ -1,12 +1,14 @@
 """Answers queries that are given by name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.answers.predictor import Answer, Judged, Predictor, check_count, is_given
+from pyg_relkg.answers.predictor import Answer, Judged, Predictor, check_count
 from pyg_relkg.answers.search import (
     MIN_CANDIDATES,
     Candidates,
@@ -21,33 +23,41 @@ from pyg_relkg.triples import Triples
 BLANK = -1
 HEAD, RELATION, TAIL = range(3)
 CANDIDATES_AT_ONCE = 1 << 20
+Error = Callable[[int, str], ValueError]
+
+
+class Names(NamedTuple):
+    """Some queries, column by column. What a query asks for or leaves open is empty."""
+
+    head: Sequence[str] = ()
+    relation: Sequence[str] = ()
+    tail: Sequence[str] = ()
+    head_type: Sequence[str] = ()
+    tail_type: Sequence[str] = ()
+
+    @staticmethod
+    def of_one(*names: object) -> "Names":
+        return Names(*(["" if name is None else str(name)] for name in names))
 
 
 def answer_queries(
-    predictor: Predictor,
-    queries: Iterable[tuple],
-    k: int,
-    exclude_known: bool,
-    error: Callable[[int, str], ValueError] | None = None,
+    predictor: Predictor, queries: Names, k: int, exclude_known: bool, error: Error | None = None
 ) -> Answer:
-    """Each query is (head, relation, tail, head type, tail type); a whole triple is judged.
+    """Fills each query's blank, or judges its whole triple.
 
     The rows of a table come with an ``error`` that says where they are, and their answers have
     their position as ``query``.
     """
     check_count(k)
+    triples, questions = parse(predictor, queries, error)
     batches = defaultdict(list)
-    for place, names in enumerate(queries):
-        try:
-            ids, kind = parse(predictor, *names)
-        except ValueError as problem:
-            raise problem if error is None else error(place, str(problem)) from None
-        batches[ids.index(BLANK) if BLANK in ids else None, kind].append([place, *ids])
+    for place, question in enumerate(questions):
+        batches[question].append(place)
 
     positions, parts, notes = [torch.empty(0, dtype=torch.long)], [], []
     for (blank, kind), rows in batches.items():
-        table = torch.tensor(rows).T.contiguous()
-        asked, query = Triples(*table[1:]), torch.arange(len(rows))
+        places = torch.tensor(rows)
+        asked, query = triples[places], torch.arange(len(rows))
         if blank is None:
             judged = predictor.judge(asked)
         else:
@@ -60,7 +70,7 @@ def answer_queries(
                 anchor, rel, _ = _as_tail_queries(predictor, asked, blank).stack()
                 num_known = predictor.graph.seen_on("cpu").counts(anchor, rel)
                 notes += crowding_notes(predictor, num_known, _width(k))
-        positions.append(table[0, query])
+        positions.append(places[query])
         parts.append(judged)
     position, order = torch.cat(positions).sort(stable=True)
     return predictor.answer(
@@ -69,31 +79,40 @@ def answer_queries(
 
 
 def parse(
-    predictor: Predictor,
-    head: object,
-    relation: object,
-    tail: object,
-    head_type: str | None,
-    tail_type: str | None,
-) -> tuple[list[int], str | None]:
-    """The three ids, and the type that the answers must have."""
-    given = [is_given(name) for name in (head, relation, tail)]
-    if sum(given) < 2:
-        raise ValueError("Expected at least two of head, relation and tail")
-    if not given[RELATION] and not predictor.ranks_relations:
-        raise ValueError("This run cannot rank relations: train with --relation-weight above 0")
+    predictor: Predictor, queries: Names, error: Error | None = None
+) -> tuple[Triples, list[tuple[int | None, str | None]]]:
+    """The ids; and for each query its blank, if any, and the type that its answers must have."""
     names = predictor.vocabulary
-    rel = names.relation(relation) if given[RELATION] else BLANK
-    ids = [
-        names.entity(head, head_type, "head", rel) if given[HEAD] else BLANK,
-        rel,
-        names.entity(tail, tail_type, "tail", rel) if given[TAIL] else BLANK,
-    ]
-    for side, end in ("head", ids[HEAD]), ("tail", ids[TAIL]):
-        if BLANK not in (end, rel):
-            names.check_fit(end, side, rel)
-    kind = head_type if not given[HEAD] else tail_type if not given[TAIL] else None
-    return ids, names.node_type(kind) if kind else None
+
+    def each(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+        found = dict.fromkeys(rows := list(zip(*columns, strict=True)))  # Most rows repeat.
+        try:
+            for row in found:
+                found[row] = function(*row)
+        except ValueError as problem:
+            raise problem if error is None else error(rows.index(row), str(problem)) from None
+        return list(map(found.get, rows))
+
+    def question(given: tuple[bool, ...], *kinds: str) -> tuple[int | None, str | None]:
+        if sum(given) < 2:
+            raise ValueError("Expected at least two of head, relation and tail")
+        if not given[RELATION] and not predictor.ranks_relations:
+            raise ValueError("This run cannot rank relations: train with --relation-weight above 0")
+        kind = kinds[0] if not given[HEAD] else kinds[1] if not given[TAIL] else None
+        return None if all(given) else given.index(False), names.node_type(kind) if kind else None
+
+    def end(side: str, name: str, kind: str, rel: int) -> int:
+        entity = names.entity(name, kind, side, rel) if name else BLANK
+        if BLANK not in (entity, rel):
+            names.check_fit(entity, side, rel)
+        return entity
+
+    given = zip(*(map(bool, column) for column in queries[:3]), strict=True)
+    questions = each(question, given, queries.head_type, queries.tail_type)
+    rel = each(lambda name: names.relation(name) if name else BLANK, queries.relation)
+    head = each(partial(end, "head"), queries.head, queries.head_type, rel)
+    tail = each(partial(end, "tail"), queries.tail, queries.tail_type, rel)
+    return Triples(*torch.tensor([head, rel, tail], dtype=torch.long)), questions
 
 
 def _width(k: int) -> int:

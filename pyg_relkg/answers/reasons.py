@@ -5,8 +5,8 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 
-from pyg_relkg.answers.predictor import Answer, Predictor, check_count, is_given
-from pyg_relkg.answers.queries import parse
+from pyg_relkg.answers.predictor import Answer, Predictor, check_count
+from pyg_relkg.answers.queries import Names, parse
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.triples import Triples
 
@@ -39,12 +39,12 @@ class Chain(NamedTuple):
         return " ".join(words)
 
 
-def explain(predictor: Predictor, query: tuple, k: int) -> Answer:
-    """``query`` is (head, relation, tail, head type, tail type)."""
+def explain(predictor: Predictor, query: Names, k: int) -> Answer:
+    """``query`` is one whole triple."""
     check_count(k)
-    if not all(map(is_given, query[:3])):
+    if not all(name for (name,) in query[:3]):
         raise ValueError("Expected a head, a relation and a tail to explain")
-    link, model = Triples(*torch.tensor(parse(predictor, *query)[0]).unsqueeze(1)), predictor.model
+    link, model = parse(predictor, query)[0], predictor.model
     found = chains(predictor, link, k)
     note = _caveat(found, model.binding.uses_paths or bool(model.status(link).by_paths))
     return Answer(_table(predictor.graph, found or []), [note] if note else [])

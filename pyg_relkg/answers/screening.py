@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pyg_relkg.answers.predictor import Answer, Predictor
-from pyg_relkg.answers.queries import answer_queries
+from pyg_relkg.answers.queries import Names, answer_queries
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.grid import first_true
@@ -31,7 +31,7 @@ def answer_table(
     frame, grid, others = table
     is_skipped, skipping = _has_unknown(predictor.vocabulary, table, skip_unknown)
     kept = np.flatnonzero(~is_skipped)
-    rows = frame.iloc[kept].itertuples(index=False, name=None)
+    rows = Names(*(column.tolist() for _, column in frame.iloc[kept].items()))
     answers, notes = answer_queries(
         predictor, rows, k, exclude_known, lambda i, e: grid.error(frame.index[kept[i]], e)
     )
@@ -54,18 +54,22 @@ def _has_unknown(
 ) -> tuple[np.ndarray, list[str]]:
     """Marks the rows with a name that the run lacks, and adds a note. Raises unless ``skip``."""
     frame, grid, _ = table
-    marks, missing = np.zeros(len(frame), bool), []
+    marks = np.zeros(len(frame), bool)
+    missing: list[tuple[int, str, str, str]] = []
+
+    def exists(role: str, name: str, kind: str) -> object:
+        return (
+            vocabulary.has_relation(name)
+            if role == "relation"
+            else vocabulary.candidates(name, kind)
+        )
+
     for role in "head", "relation", "tail":
         column = frame.reindex(columns=[role, f"{role}_type"], fill_value="")
-        for line, name, kind in column.drop_duplicates().itertuples(name=None):
-            is_relation = role == "relation"
-            exists = (
-                vocabulary.has_relation(name) if is_relation else vocabulary.candidates(name, kind)
-            )
-            if name and not exists:
-                missing.append((line, role, name, kind))
-        own = [(name, kind) for _, its_role, name, kind in missing if its_role == role]
-        marks |= pd.MultiIndex.from_frame(column).isin(own) if own else False
+        rows = list(zip(*(cells.tolist() for _, cells in column.items()), strict=True))
+        if own := {row for row in set(rows) if row[0] and not exists(role, *row)}:
+            marks |= (is_own := np.array([row in own for row in rows]))
+            missing += [(frame.index[i], role, *rows[i]) for i in np.flatnonzero(is_own).tolist()]
     if not missing:
         return marks, []
 

@@ -11,8 +11,7 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pyg_relkg._utils.text import say
 from pyg_relkg.cli.parser import parser
 
-TRAINING = "train", "update", "classify", "compare"
-SHARED = *TRAINING, "evaluate"
+SHARED = ("train", "update", "classify", "compare", "evaluate")
 """The commands that the processes of a ``torchrun`` job share. The first does the others alone."""
 
 
@@ -53,8 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
-        advice = ". To go on, repeat the command with its folder as --out, and --resume"
-        say(f"Interrupted{advice if command in TRAINING else ''}")
+        say("Interrupted")
         return 130
     except (ValueError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError) as error:
         message = str(error) or type(error).__name__

@@ -1,6 +1,7 @@
 """Each command: one call of the library, and its printing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -19,32 +20,42 @@ if TYPE_CHECKING:
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:
-    _show_result(relkg.train(data, **_with_out(data, options.get("model"), options)), as_json)
+    with _folder(data, options.get("model"), options):
+        _show_result(relkg.train(data, **options), as_json)
 
 
 def update(run: str, data: str | None = None, as_json: bool = False, **options: Any) -> None:
-    _show_result(relkg.update(run, data, **_with_out(run, "updated", options)), as_json)
+    with _folder(run, "updated", options):
+        _show_result(relkg.update(run, data, **options), as_json)
 
 
 def compare(data: str, models: list[str], as_json: bool = False, **options: Any) -> None:
-    options = _with_out(data, "compare", options)
-    show_table(relkg.compare(data, models, **options), as_json)
+    with _folder(data, "compare", options):
+        show_table(relkg.compare(data, models, **options), as_json)
+    say(f"The runs are in {options['out']}")
 
 
 def classify(data: str, labels: str, as_json: bool = False, **options: Any) -> None:
-    run = relkg.classify(data, labels, **_with_out(data, "classify", options))
+    with _folder(data, "classify", options):
+        run = relkg.classify(data, labels, **options)
     say(f"The unlabelled entities' labels are in {Path(run.path or '', 'predictions.csv')}")
     _show_result(run, as_json)
 
 
-def _with_out(data: str, model: str | None, options: dict[str, Any]) -> dict[str, Any]:
-    if "out" in options or options.get("resume"):
-        return options
-    words = Path(data).resolve().name.split(".")[0], model and model.split(":")[-1]
-    stem = "-".join(filter(None, words))
-    paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
-    say(f"Writing to {(out := next(path for path in paths if not path.exists()))}")
-    return {**options, "out": out}
+@contextmanager
+def _folder(data: str, model: str | None, options: dict[str, Any]) -> Iterator[None]:
+    """Adds a new folder to ``options`` that have none, and says after Ctrl-C how to go on."""
+    if "out" not in options and not options.get("resume"):
+        words = Path(data).resolve().name.split(".")[0], model and model.split(":")[-1]
+        stem = "-".join(filter(None, words))
+        paths = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
+        options["out"] = next(path for path in paths if not path.exists())
+    try:
+        yield
+    except KeyboardInterrupt:
+        without = ", and without --overwrite" * options.get("overwrite", False)
+        say(f"To go on, repeat the command with --out {options.get('out')} --resume{without}")
+        raise
 
 
 def _show_result(run: "Run", as_json: bool) -> None:

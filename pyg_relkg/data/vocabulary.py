@@ -102,17 +102,17 @@ class Vocabulary:
 
     def entity(self, name: object, kind: object = None, side: str = "head", rel: int = -1) -> int:
         """A name that several types share goes by ``kind``, or else by what fits the relation."""
-        ids, name = self.matches(name), clean(name)
+        ids = self.matches(name)
         if kind:
             kind = self.node_type(kind)
             if not (ids := self.candidates(name, kind)):
-                raise unknown(kind, name, self.graph.entities[kind])
+                raise unknown(kind, clean(name), self.graph.entities[kind])
         if len(ids) > 1:
             ids = [i for i in ids if (side, rel, self._kinds[i]) in self._ends] or ids
         if len(ids) > 1:
             options = [f"{self.graph.names[i]!r} ({self._types[self._kinds[i]]})" for i in ids[:5]]
             raise ValueError(
-                f"{name!r} could be {' or '.join(options)}. Give the exact name and its type"
+                f"{clean(name)!r} could be {' or '.join(options)}. Give the exact name and its type"
             )
         return ids[0]
 

@@ -16,8 +16,8 @@ from pyg_relkg._utils.settings import Settings
 from pyg_relkg._utils.text import say, warn
 from pyg_relkg._utils.torch_internals import weights_checksum, weights_version
 from pyg_relkg.answers.discovery import relation_links
-from pyg_relkg.answers.predictor import Answer, Predictor, is_given
-from pyg_relkg.answers.queries import answer_queries
+from pyg_relkg.answers.predictor import Answer, Predictor
+from pyg_relkg.answers.queries import Names, answer_queries
 from pyg_relkg.answers.reasons import explain
 from pyg_relkg.answers.screening import answer_table, read_table
 from pyg_relkg.answers.similarity import similar
@@ -284,10 +284,10 @@ class LinkRun(Run):
         ``exclude_known`` leaves out the facts of all splits. A type picks among entities of one
         name or, on the side that is asked for, narrows the answers.
         """
-        types = head_type, tail_type
-        if relation is not None and is_given(relation) and not (is_given(head) or is_given(tail)):
-            return self._ask(relation_links, relation, k, exclude_known, *types)
-        return self._ask(answer_queries, [(head, relation, tail, *types)], k, exclude_known)
+        query = Names.of_one(head, relation, tail, head_type, tail_type)
+        if query.relation[0] and not (query.head[0] or query.tail[0]):
+            return self._ask(relation_links, relation, k, exclude_known, head_type, tail_type)
+        return self._ask(answer_queries, query, k, exclude_known)
 
     def predict_many(
         self,
@@ -318,7 +318,7 @@ class LinkRun(Run):
         """
         given = pd.DataFrame(triples, dtype=object) if isinstance(triples, list) else triples
         if isinstance(given, pd.DataFrame) and given.empty:
-            return self._ask(answer_queries, [], 1, False)
+            return self._ask(answer_queries, Names(), 1, False)
         table = read_table(self.vocabulary, given, encoding, columns, whole=True)
         scores = self._ask(answer_table, table, 1, False, skip_unknown)
         rows = scores.pop("query").to_numpy()
@@ -341,7 +341,7 @@ class LinkRun(Run):
         A row has a ``weight``, the ``path`` as text, and its ``facts`` by name. The weight is the
         path's share of the path model's log-odds. If the score rests on no path, a warning says so.
         """
-        return self._ask(explain, (head, relation, tail, head_type, tail_type), k)
+        return self._ask(explain, Names.of_one(head, relation, tail, head_type, tail_type), k)
 
     def similar(self, entity: str, k: int = 10, *, entity_type: str | None = None) -> pd.DataFrame:
         """Returns the ``k`` entities of the same type with the highest cosine ``similarity``.

@@ -22,7 +22,7 @@ ENV = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 ENV["PYTHONPATH"] = str(Path(__file__).parents[2])
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 TRAIN = ["-m", "pyg_relkg", "train", "family", "--model=complex", "--epochs=14", "--json"]
-TRAIN += ["--hidden-channels=8", "--patience=0"]
+TRAIN += ["--hidden-channels=8", "--patience=0", "--batch-size=400"]
 
 
 def free_port():

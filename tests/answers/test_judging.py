@@ -11,13 +11,14 @@ from torch.testing import assert_close
 
 import pyg_relkg as relkg
 from pyg_relkg.answers import search
-from pyg_relkg.answers.queries import answer_queries
+from pyg_relkg.answers.queries import Names, answer_queries
 from pyg_relkg.datasets import Family
 from pyg_relkg.evaluation.prediction import score_triples
 from pyg_relkg.triples import Triples
 from tests.runs import drugs
 from tests.runs.drugs import named
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 LINK = ["head", "relation", "tail"]
 SHORT = {"num_states": [16, 32], "edge_budget": 300, "epoch_size": 2048, "epochs": 2}
 MIXED = {**SHORT, "hidden_channels": 16, "path_batch_size": 32, "mix_weight": 0.3}
@@ -194,10 +195,13 @@ def test_a_false_triple_is_marked_and_never_offered(family_run):
 
 
 def test_threads_share_a_predictor(run):
-    predictor, queries = run.predictor(), [(f"e{i}", "pays", "", None, None) for i in range(6)]
+    predictor, queries = (
+        run.predictor(),
+        [Names.of_one(f"e{i}", "pays", "", "", "") for i in range(6)],
+    )
 
     def ask(query):
-        return answer_queries(predictor, [query], 3, exclude_known=False).table
+        return answer_queries(predictor, query, 3, exclude_known=False).table
 
     with ThreadPoolExecutor(3) as pool:
         pd.testing.assert_frame_equal(

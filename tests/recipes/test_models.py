@@ -9,6 +9,7 @@ from pyg_relkg.nn import RelationalGNN
 from pyg_relkg.transforms import RelationLinkSplit
 from tests.config.names import MODELS, WITH_ENCODER
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 SMALL = Family(num_families=6)
 
 

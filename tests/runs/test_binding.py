@@ -31,7 +31,9 @@ def test_five_predictions_bind_once(family_run, calls):
 
 def test_finishing_encodes_once(calls, tmp_path):
     encodings = calls(LinkPredictor, "bind")
-    run = relkg.train("family", "rgcn-distmult", tmp_path, epochs=2, hidden_channels=8)
+    run = relkg.train(
+        "family", "rgcn-distmult", tmp_path, epochs=2, hidden_channels=8, verbose=False
+    )
     assert len(encodings) == sum("val" in record for record in run.history) + 1
 
 

@@ -24,6 +24,7 @@ from tests.runs.drugs import named
 from tests.runs.test_folder import FIXTURES, assert_same_run
 from tests.runs.test_growth import NEW_DRUG, TINY, mutual_facts
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 FACTS = mutual_facts(0, 300)
 
 

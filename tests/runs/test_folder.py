@@ -22,6 +22,7 @@ from pyg_relkg.runs.store.manifest import FORMAT
 from pyg_relkg.runs.store.writer import RunWriter
 from pyg_relkg.training.embedding.objective import LinkObjective
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 SMALL = Family(num_families=4)
 OPTIONS = {"epochs": 3, "hidden_channels": 8, "batch_size": 100, "verbose": False}
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -17,6 +17,7 @@ from tests.runs import drugs
 from tests.runs.drugs import named
 from tests.runs.test_folder import assert_same_run, contents
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 TINY = {"epochs": 2, "hidden_channels": 8}
 NEW_DRUG = [("new", "targets", "PTGS2")]
 

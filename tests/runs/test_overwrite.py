@@ -18,6 +18,7 @@ from pyg_relkg.runs.store.writer import RunWriter
 from pyg_relkg.training.embedding.objective import LinkObjective
 from tests.runs.test_folder import FIXTURES, OPTIONS, SMALL, assert_same_run, contents
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 FACTS = [(f"p{i}", "in", f"team{i % 4}") for i in range(24)]
 LABELS = {f"p{i}": ["+1", "-1"][i % 2] for i in range(24)}
 CHANGES = [(Path, "write_bytes"), (os, "replace"), (os, "unlink"), (os, "rmdir")]

@@ -22,6 +22,7 @@ from tests.data.test_split import random_facts
 from tests.runs.test_folder import assert_same_run
 from tests.training.steps import trainer_of
 
+pytestmark = pytest.mark.usefixtures("no_forecast")
 SMALL = Family(num_families=6)
 SHORT = {"num_states": [8, 16], "edge_budget": 200, "epoch_size": 512, "epochs": 2}
 MIXED = {**SHORT, "hidden_channels": 8, "path_batch_size": 32}

@@ -58,8 +58,8 @@ def test_the_advice_after_ctrl_c_is_accepted(cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "_judge", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         code, _, said = cli(*command)
-    assert code == 130 and "--out, and --resume" in said
-    assert cli(*command, "--resume", "--out", re.search(r"Writing to (\S+)", said)[1])[0] == 0
+    advice = re.search("repeat the command with (.*)", said)[1].split()
+    assert code == 130 and advice[1].endswith("family-compare") and cli(*command, *advice)[0] == 0
 
 
 def test_a_time_limit_bounds_the_queries_that_a_large_graph_ranks(tmp_path, monkeypatch):

@@ -155,7 +155,7 @@ def test_the_report_explains_a_bounded_number_of_links(drug_run, monkeypatch):
     monkeypatch.setattr(link_report, "EXPLAINED", 1)
     for relations in 1, 3:
         monkeypatch.setattr(link_report, "EXPLAINED_RELATIONS", relations)
-        links = link_report._new_links(drug_run.predictor(), drug_run.targets)["links"]
+        links = link_report._new_links(drug_run.predictor(), drug_run.targets, 600)["links"]
         best = links.drop_duplicates("relation").index
         assert len(best) > 3 and links.dropna(subset="reason").index.equals(best[:relations])
 

@@ -1,5 +1,7 @@
 """Answers a user's table of queries or candidates, and keeps the table's own columns."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -55,7 +57,7 @@ def _has_unknown(
     """Marks the rows with a name that the run lacks, and adds a note. Raises unless ``skip``."""
     frame, grid, _ = table
     marks = np.zeros(len(frame), bool)
-    missing: list[tuple[int, str, str, str]] = []
+    missing: list[tuple[Any, ...]] = []  # The line, role, name and type of each.
 
     def exists(role: str, name: str, kind: str) -> object:
         return (

@@ -2,6 +2,7 @@
 
 import math
 
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -137,7 +138,8 @@ def test_training_finds_weights_for_every_pattern(cls, pattern):
 def test_transr_ranks_a_spouse_right_after_the_anchor():
     options = {"learn_reverse": False, "hidden_channels": 32, "epochs": 20}
     run = relkg.train(Family(num_families=12), "transr", **options)
-    marriages = run.ranks().query("relation == 'married_to' and side == 'tail'")
+    ranks = pd.concat([run.ranks("val"), run.ranks("test")])
+    marriages = ranks.query("relation == 'married_to' and side == 'tail'")
     assert (marriages["rank"] == 2).mean() > 0.8
     answers = run.predict_many(marriages[["head", "relation"]], k=1, exclude_known=False)
     assert (answers["tail"] == marriages["tail"].to_numpy()).mean() > 0.8

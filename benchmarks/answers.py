@@ -65,9 +65,9 @@ def agreement(run):
     return max(map(abs, gaps))
 
 
-def calibration(run, kind):
+def calibration(run, kind, queries=QUERIES):
     graph, predictor = run.graph, run.predictor()
-    anchor, rel = random_queries(graph, kind, QUERIES)
+    anchor, rel = random_queries(graph, kind, queries)
     links, _, _, chance = most_probable(predictor, candidates(run, anchor, rel), TOP)[1]
     gap = chance - graph.known_on("cpu").contains(links).double()
     error = (10 * chance).long().bincount(gap).abs().sum() / len(gap)

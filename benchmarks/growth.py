@@ -67,7 +67,7 @@ def new_entities(seed):
 
     early = [frame[~is_late(frame)] for frame in (train, val, test)]
     old, _ = timed(relkg.train, tuple(early))
-    # A rare relation may have left with them, and `with_facts` takes no new one.
+    # A rare relation may have left with them, and only new entities are to be measured.
     everything = pd.concat([train, val, test], ignore_index=True)
     everything = everything[everything["relation"].isin(old.graph.relations)]
     theirs, rows = everything[is_late(everything)], {}

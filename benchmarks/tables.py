@@ -30,7 +30,27 @@ PUBLISHED = {
 }
 PATH_MODELS = {"NBFNet": (0.415, 0.551), "AdaProp": (0.417, 0.562)}
 NBFNET_GPU_HOURS = 30, 16
-RED_GNN = {"fb237_v1": ".369", "fb237_v2": ".469", "WN18RR_v1": ".701", "nell_v3": ".436"}
+TRIX = {
+    **dict(
+        zip([f"fb237_v{v}" for v in range(1, 5)], [".515", ".525", ".501", ".493"], strict=True)
+    ),
+    **dict(
+        zip([f"WN18RR_v{v}" for v in range(1, 5)], [".699", ".680", ".424", ".649"], strict=True)
+    ),
+    **{"fb237_v1": ".515", "fb237_v2": ".525", "fb237_v3": ".501", "fb237_v4": ".493"},
+    **{"WN18RR_v1": ".699", "WN18RR_v2": ".680", "WN18RR_v3": ".424", "WN18RR_v4": ".649"},
+    **{"nell_v1": ".806", "nell_v2": ".570", "nell_v3": ".559", "nell_v4": ".540"},
+    **{"FB-50": ".337", "NL-25": ".379", "NL-50": ".405", "WK-50": ".166"},
+    **{"mt1-taxonomy-v1": ".359", "mt4-health-v2": ".677"},
+    **{"GraIL's twelve": ".580", "The six others": ".387"},
+}
+RED_GNN = {
+    "fb237_v1": ".369",
+    "fb237_v2": ".469",
+    "WN18RR_v1": ".701",
+    "nell_v3": ".436",
+    "nell_v4": "",
+}
 
 
 def table(header, rows):
@@ -67,7 +87,8 @@ def mean(rows, *keys):
 
 
 def headlines():
-    rows = []
+    untrained = (share(saved("pretrained")[data]["mrr"]) for data in DATA)
+    rows = [["No training", *untrained]]
     for title, *chosen in (
         ("`--config long`", "paths+complex", " --config long"),
         ("`paths+complex`, the default", "paths+complex"),
@@ -89,6 +110,28 @@ def headlines():
         table("Filtered test MRR;FB15k-237;WN18RR", rows)
         + f"\n\nOne R-GCN layer on FB15k-237, forward and backward, is **{time:.0f} times as "
         f"fast** as PyG's, in 1/{memory:.0f} of the memory."
+    )
+
+
+def pretrained():
+    found, rows = saved("pretrained"), []
+    groups = {
+        "GraIL's twelve": [name for name in found if name.startswith("grail/")],
+        "The six others": [name for name in found if name.startswith("unseen/")],
+    }
+    for name, r in found.items():
+        if "mrr" in r:
+            label = DATA.get(name, Path(name).name.removesuffix("_ind"))
+            cells = share(r["mrr"]), TRIX.get(label, ""), share(r["error"])
+            rows.append([label, *cells])
+        for label in (label for label, names in groups.items() if names[-1] == name):
+            mrr = mean([found[each] for each in groups[label]], "mrr")
+            rows.append([f"**{label}**", f"**{share(mrr)}**", TRIX[label], ""])
+    return (
+        table("Graph;MRR;TRIX;Calibration error", rows)
+        + f"\n\nOn FB15k-237, the whole command gives its first answer in "
+        f"{found['speed']['first_answer']:.1f} s. Over all test triples, a query takes "
+        f"{1e3 * found['speed']['query']:.2f} ms of one core, with its counting and ranking."
     )
 
 
@@ -383,7 +426,7 @@ def memory():
 def filled(text):
     def block(match):
         marks = {mark(row) for row in saved(match[1]).values()}
-        note = "\n\n† Measured on the older machine." if marks == {"†"} else ""
+        note = "\n\nMeasured on the older machine (†)." if marks == {"†"} else ""
         return f"<!-- {match[1]} -->\n{globals()[match[1]]()}{note}\n<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", block, text, flags=re.DOTALL)

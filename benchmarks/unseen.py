@@ -8,7 +8,7 @@ from common import save
 import pyg_relkg as relkg
 from pyg_relkg.datasets import GraIL
 
-NAMES = "fb237_v1", "fb237_v2", "WN18RR_v1", "nell_v3"
+NAMES = "fb237_v1", "fb237_v2", "WN18RR_v1", "nell_v3", "nell_v4"
 
 
 def run(name, seed):

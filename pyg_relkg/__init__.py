@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pyg_relkg.api.comparison import compare as compare
     from pyg_relkg.api.inspection import inspect as inspect
     from pyg_relkg.api.loading import load as load
+    from pyg_relkg.api.pretrained import pretrained as pretrained
     from pyg_relkg.api.reading import read_triples as read_triples
     from pyg_relkg.api.training import classify as classify
     from pyg_relkg.api.training import train as train
@@ -22,6 +23,7 @@ _HOMES = {
     "compare": "api.comparison",
     "inspect": "api.inspection",
     "load": "api.loading",
+    "pretrained": "api.pretrained",
     "read_triples": "api.reading",
     "to_relational": "data.hetero",
     "ClassifierRun": "runs.classifier_run",

@@ -22,7 +22,7 @@ _BARS: ContextVar[list[tqdm] | None] = ContextVar("bars", default=None)
 @contextmanager
 def reporting(is_shown: bool, first_task: str) -> Iterator[None]:
     """Within this block, :func:`begin` and :func:`tell` write to stderr if ``is_shown``."""
-    bars, is_over, is_terminal = list[tqdm](), threading.Event(), sys.stderr.isatty()
+    bars, is_over, is_terminal = list[tqdm](), threading.Event(), _is_terminal()
 
     def keep_showing() -> None:  # In a thread, since one call into torch may take minutes.
         while not is_over.wait(1 if is_terminal else LINE_SECONDS):
@@ -42,6 +42,11 @@ def reporting(is_shown: bool, first_task: str) -> Iterator[None]:
             bar.close()
 
 
+def _is_terminal() -> bool:
+    """Under ``pythonw`` there is no stderr, and a logger's stand-in for it may only write."""
+    return getattr(sys.stderr, "isatty", bool)()
+
+
 def is_reporting() -> bool:
     return _BARS.get() is not None
 
@@ -57,7 +62,7 @@ def begin(task: str, share: float | None = None) -> tqdm:
         return tqdm(disable=True)
     if bars:
         bars.pop().close()
-    text, is_terminal = TIMED if share is None else COUNTED, sys.stderr.isatty()
+    text, is_terminal = TIMED if share is None else COUNTED, _is_terminal()
     text = text if is_terminal else text.replace(" |{bar}|", "")
     file = sys.stderr if is_terminal else io.StringIO()  # The bar then only keeps the time.
     bars.append(tqdm(None, task, 1, leave=False, file=file, initial=share or 0, bar_format=text))

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from pyg_relkg._utils.text import say
 from pyg_relkg.api.training import train
 from pyg_relkg.config.settings import checked
 from pyg_relkg.recipes.lookup import as_factory
@@ -51,6 +52,10 @@ def compare(
     given = given_settings("link", options.get("config"), {"minutes": minutes})
     options |= {"minutes": given.get("minutes", MINUTES)}
     options["resume"] = options.get("resume") or (out is not None and not options.get("overwrite"))
+    if options.get("verbose", True) and (total := len(models) * options["minutes"]):
+        say(
+            f"Training all {len(models)} models takes at most {total:g} minutes, and measuring more"
+        )
     rows, splits = [], []
     for model in models:
         folder = None if out is None else Path(out, re.sub(r"[^\w.+-]", "-", model))

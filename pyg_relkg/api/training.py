@@ -87,7 +87,7 @@ def train(
     Returns:
         The trained run.
     """
-    reading, settings = _reading_and_settings(options)
+    reading, settings = reading_and_settings(options)
     factory = as_factory(model)
     given = given_settings("link", config, settings | {"model": None if factory else model})
     given |= {"model": CUSTOM} if factory else {}
@@ -97,12 +97,12 @@ def train(
         job = Job("link", given, out, resume, overwrite, world)
 
         tables = Annotations(names, name_columns, features, feature_columns, _encoding(reading))
-        whole = tables.added_to(_read(data, reading))
+        whole = tables.added_to(read_data(data, reading))
         graph = saved_graph(job, whole) or with_splits(whole, job.values)
         recipe = link_recipe(graph, job.values, factory)
         rehearsal = rehearsal_recipe(recipe, job.values)
         chosen = job.settings(rehearsal or recipe, split_ratios(whole, job.values))
-        if rehearsal is not None and job.saved is None:
+        if rehearsal is not None and job.saved is None and recipe.trains:
             lag = Lag(added=rehearsal.graph.val)
             chosen = chosen.replace(**update_defaults(rehearsal.graph, graph, lag))
         run = LinkRun(recipe, chosen, job.device)
@@ -155,9 +155,14 @@ def update(
         raise ValueError("Only a link prediction run can be updated. Train a classifier anew")
     if out is not None and old.path and Path(out).expanduser().resolve() == old.path.resolve():
         raise ValueError(f"An update goes into a new folder, and {out} is the old run's")
+    if not old.recipe.trains:
+        raise ValueError(
+            "The pretrained model has nothing to update. Give it new facts with --facts, or in "
+            "Python with with_facts(), or train a model on all facts"
+        )
     old.check_trained()
     annotations, options = Annotations.among(options)
-    reading, settings = _reading_and_settings(options)
+    reading, settings = reading_and_settings(options)
     given = given_settings("link", None, settings)
     is_behind = len(old.lag.added) + len(old.lag.removed) > 0
     has_tables = annotations.names is not None or annotations.features is not None
@@ -223,14 +228,14 @@ def classify(
     Returns:
         The trained run.
     """
-    reading, settings = _reading_and_settings(options)
+    reading, settings = reading_and_settings(options)
     given = given_settings("classify", config, settings)
     with _working(verbose, distributed) as world:
         job = Job("classify", given, out, resume, overwrite, world)
 
         encoding = _encoding(reading)
         annotations = Annotations(names, name_columns, features, feature_columns, encoding)
-        graph = annotations.added_to(_read(data, reading))
+        graph = annotations.added_to(read_data(data, reading))
         sources = [labels] if test is None else [labels, test]
         tables = [read_labels(each, graph.names, encoding, True, label_columns) for each in sources]
         examples, ratios = given_examples(graph, *(table.frame for table in tables)), {}
@@ -255,7 +260,7 @@ def _working(verbose: bool, distributed: bool) -> Iterator[World]:
         yield world
 
 
-def _reading_and_settings(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def reading_and_settings(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     names = {entry.name for entry in dataclasses.fields(ReadOptions)}
     reading = {name: options[name] for name in names if options.get(name) is not None}
     return reading, {name: value for name, value in options.items() if name not in names}
@@ -265,7 +270,7 @@ def _encoding(reading: dict[str, Any]) -> str:
     return ReadOptions(**reading).encoding
 
 
-def _read(data: Any, reading: dict[str, Any]) -> KnowledgeGraph:
+def read_data(data: Any, reading: dict[str, Any]) -> KnowledgeGraph:
     graph = open_graph(data, **reading)
     _note_lookalikes(graph)
     return graph

@@ -14,9 +14,13 @@ from pyg_relkg._utils.files import TABLE_SUFFIXES, output_path, write_table
 from pyg_relkg._utils.text import say
 from pyg_relkg.cli.demo import demo as demo
 from pyg_relkg.cli.printing import show_description, show_metrics, show_table
+from pyg_relkg.runs.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from pyg_relkg.runs.base import Run
+
+OF_DATA = "header", "sep", "sheet", "names", "name_columns", "symmetric"
+"""The options that a verb reads only when it gets data in place of a run."""
 
 
 def train(data: str, as_json: bool = False, **options: Any) -> None:
@@ -81,9 +85,10 @@ def evaluate(
     ranks: str | None = None,
     overwrite: bool = False,
     as_json: bool = False,
+    **reading: Any,
 ) -> None:
     world = World.join()
-    opened = relkg.load(run, str(pick_device(device, world)), model)
+    opened = _run_or_data(run, str(pick_device(device, world)), model, reading)
     if isinstance(opened, relkg.ClassifierRun):
         if by or raw or ranks or graph:
             raise ValueError(
@@ -119,7 +124,7 @@ def predict(
 ) -> None:
     path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
     encoding = options.get("encoding", "utf-8")
-    columns = options.pop("columns", None) if queries else None
+    columns = options.pop("columns", None) if queries and _is_run(run) else None
     opened, query = _open(run, **options)
     if isinstance(opened, relkg.ClassifierRun):
         if query or queries:
@@ -165,12 +170,33 @@ def _open(
     """The run with the facts of ``--facts``, and the options that are left."""
     if facts is None and features:
         raise ValueError("Expected --features to come with --facts")
-    opened = relkg.load(run, device, model)
+    reading = {"columns": columns, "encoding": encoding}
+    of_data = {name: others.pop(name) for name in OF_DATA if name in others}
+    if not _is_run(run):
+        of_data, reading = of_data | reading, {}
+    opened = _run_or_data(run, device, model, of_data)
     if facts is None:
         return opened, others
-    reading = {"columns": columns, "encoding": encoding}
     reading |= {"features": features, "feature_columns": feature_columns}
     return _for_links(opened).with_facts(facts, True, new_types, **reading), others
+
+
+def _is_run(path: str) -> bool:
+    return RunFolder(path).has_traces()
+
+
+def _run_or_data(
+    path: str, device: str, model: str | None, of_data: dict[str, Any]
+) -> "relkg.LinkRun | relkg.ClassifierRun":
+    """Opens a run folder, or puts the pretrained model on anything else."""
+    if not _is_run(path):
+        if model is not None:
+            raise ValueError(f"--model is for a run folder, and {path} is none")
+        return relkg.pretrained(path, device=device, **of_data)
+    if of_data:
+        option = next(iter(of_data)).replace("_", "-")
+        raise ValueError(f"--{option} is for reading DATA, but {path} is a run folder")
+    return relkg.load(path, device, model)
 
 
 def _for_links(run: "relkg.LinkRun | relkg.ClassifierRun") -> "relkg.LinkRun":

@@ -28,15 +28,16 @@ def _fact(head: str, relation: str, tail: str) -> dict[str, str]:
 
 def demo() -> None:
     shown = ["head", "relation", "tail", "probability"]
+    untrained = relkg.pretrained(drug_facts(), verbose=False)
+    print("1. Predict, with no training. The most probable new links:")
+    show_table((links := untrained.predict(relation="treats", k=3))[shown], as_json=False)
+
+    print("\n2. Explain the first of them:")
+    show_table(untrained.explain(*links.iloc[0, :3]).drop(columns="facts"), as_json=False)
+
+    print("\n3. Train. Filtered metrics on held-out facts of 'treats':")
     run = relkg.train(drug_facts(), target_relation="treats", verbose=False, distributed=False)
-    print("1. Train. Filtered metrics on held-out facts of 'treats':")
     show_metrics({k: v for k, v in run.metrics["test"].items() if k != "protocol"}, as_json=False)
-
-    print("\n2. Predict. The most probable new links:")
-    show_table((links := run.predict(relation="treats", k=3))[shown], as_json=False)
-
-    print("\n3. Explain the first of them:")
-    show_table(run.explain(*links.iloc[0, :3]).drop(columns="facts"), as_json=False)
 
     print("\n4. Add a drug that targets gene7, and ask at once what it treats:")
     news = [("new drug", "targets", "gene7")]

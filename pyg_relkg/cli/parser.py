@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 from pyg_relkg import __version__
 from pyg_relkg._utils.settings import Setting, settings_of
 from pyg_relkg._utils.text import printable
-from pyg_relkg.config.models import ENCODERS, HEADS, PATHS, default_model
-from pyg_relkg.config.settings import GROUPS, TASK_SETTINGS, UPDATE_SETTINGS, Updating
+from pyg_relkg.config.models import ENCODERS, HEADS, PATHS, PRETRAINED, default_model
+from pyg_relkg.config.settings import GROUPS, SETTINGS, TASK_SETTINGS, UPDATE_SETTINGS, Updating
 
 OWN_MODEL = "package.module:function, which makes a model of your own"
 NEW_TYPES = "let new facts join node types that their relation has not joined so far"
+ANSWERING = "evaluate", "predict", "explain", "similar"
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,8 +36,13 @@ def parser() -> Parser:
 
     def command(name: str, text: str, on_run: bool = False) -> Parser:
         sub = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
-        if on_run:
+        if name in ANSWERING:
+            text = "a run folder; or data as for train, on which the pretrained model answers"
+            sub.add_argument("run", metavar="RUN_OR_DATA", help=text)
+            _reading_options(sub, is_answering=True)
+        elif on_run:
             sub.add_argument("run", metavar="RUN", help="a run folder")
+        if on_run:
             if name != "update":
                 sub.add_argument("--device", help="cpu (default), cuda...")
             sub.add_argument("--model", help=f"if the run needs it: {OWN_MODEL}")
@@ -46,7 +52,7 @@ def parser() -> Parser:
             sub.flag("--json", "print the result as JSON", dest="as_json")
         return sub
 
-    command("demo", "train, predict, explain and update on a made-up graph of drugs")
+    command("demo", "predict, explain, train and update on a made-up graph of drugs")
     of_train = [name for name in TASK_SETTINGS["link"] if name not in settings_of(Updating)]
     _training_options(command("train", "train a link prediction model"), of_train)
     sub = command("compare", "train several models on one split, each for at most 2 minutes")
@@ -60,8 +66,8 @@ def parser() -> Parser:
     sub.flag("--new-types", NEW_TYPES)
     _training_options(sub, UPDATE_SETTINGS, "update")
 
-    sub = command("evaluate", "rank a run's held-out triples", on_run=True)
-    sub.option("--graph", "DATA", "another graph of the same relations")
+    sub = command("evaluate", "rank the held-out triples", on_run=True)
+    sub.option("--graph", "DATA", "another graph")
     sub.option("--features", "FILE", "the features of that graph's entities")
     sub.add_argument("--split", choices=["val", "test"], help="default: test")
     sub.add_argument(
@@ -118,10 +124,8 @@ def _triple_options(sub: Parser, required: bool) -> None:
 def _facts_options(sub: Parser) -> None:
     sub.option("--facts", "FILE", "more facts for the model to see, untrained")
     sub.flag("--new-types", NEW_TYPES)
-    sub.add_argument("--columns", help="of --queries, or else of --facts: such as head=drug")
     sub.option("--features", "FILE", "the features of its new entities")
     sub.option("--feature-columns", "COLUMNS", "ENTITY[,TYPE] of that table")
-    sub.add_argument("--encoding", help="of the tables (default: utf-8)")
 
 
 def _data_options(sub: Parser, is_optional: bool) -> None:
@@ -130,7 +134,12 @@ def _data_options(sub: Parser, is_optional: bool) -> None:
         "train, valid and test files"
     )
     sub.add_argument("data", metavar="DATA", help=what, nargs="?" if is_optional else None)
-    group = sub.add_argument_group("reading DATA")
+    _reading_options(sub)
+
+
+def _reading_options(sub: Parser, is_answering: bool = False) -> None:
+    text = "With a run folder, --columns and --encoding are those of --queries, or else of --facts."
+    group = sub.add_argument_group("reading DATA", text if is_answering else None)
     group.add_argument(
         "--columns",
         help="HEAD,RELATION,TAIL or HEAD,TAIL, by name or by number from 1; and any "
@@ -143,6 +152,14 @@ def _data_options(sub: Parser, is_optional: bool) -> None:
     group.add_argument("--sep", help="the field separator (default: found from the file)")
     group.add_argument("--encoding", help="default: utf-8")
     group.add_argument("--sheet", help="the sheet of a workbook that has several")
+    if is_answering:
+        _names_options(sub)
+        group.add_argument("--symmetric", **_option("symmetric", SETTINGS["symmetric"]))
+
+
+def _names_options(sub: Parser) -> None:
+    sub.option("--names", "FILE", "a table of id and label, for readable answers")
+    sub.option("--name-columns", "COLUMNS", "ENTITY,LABEL[,TYPE] of that table")
 
 
 def _training_options(sub: Parser, names: Sequence[str], verb: str = "train") -> None:
@@ -150,8 +167,7 @@ def _training_options(sub: Parser, names: Sequence[str], verb: str = "train") ->
     sub.option("--out", "FOLDER", f"{what} (default: a new one in runs/)")
     sub.flag("--resume", "go on with the run in --out, or start it if it is missing")
     sub.flag("--overwrite", "replace the run in --out")
-    sub.option("--names", "FILE", "a table of id and label, for readable answers")
-    sub.option("--name-columns", "COLUMNS", "ENTITY,LABEL[,TYPE] of that table")
+    _names_options(sub)
     sub.option("--features", "FILE", "a table of numbers for each entity")
     sub.option("--feature-columns", "COLUMNS", "ENTITY[,TYPE] of that table")
     for cls in GROUPS:
@@ -175,7 +191,8 @@ def _option(name: str, about: Setting) -> dict[str, Any]:
     text = about.help + (f": {', '.join(about.choices)}" if about.choices else "")
     if name == "model":
         text = (
-            f"{PATHS}, a head ({', '.join(HEADS)}), {PATHS}+MODEL, ENCODER-HEAD with "
+            f"{PATHS}, {PRETRAINED} (which trains nothing), a head ({', '.join(HEADS)}), "
+            f"{PATHS}+MODEL, ENCODER-HEAD with "
             f"{', '.join(ENCODERS)}, "
             f"or {OWN_MODEL} (default: {default_model(has_features=False)})"
         )

@@ -82,11 +82,11 @@ EMBEDDING_MODELS: dict[str, tuple[str | None, str]] = {
 }
 """The encoder and the head that each name stands for."""
 
-PATHS = "paths"
+PATHS, PRETRAINED = "paths", "pretrained"
 MIXTURES = {f"{PATHS}+{name}": name for name in EMBEDDING_MODELS}
 """The embedding model in each mixture."""
 
-MODELS = (*EMBEDDING_MODELS, PATHS, *MIXTURES)
+MODELS = (*EMBEDDING_MODELS, PATHS, PRETRAINED, *MIXTURES)
 
 
 def default_model(has_features: bool) -> str:

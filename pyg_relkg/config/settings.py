@@ -167,11 +167,17 @@ class EncoderOptions:
 class Paths:
     """The path model"""
 
+    from_pretrained: bool = setting(
+        None, "start from the pretrained weights, which have a width of 32 and 6 hops", kind=bool
+    )
     num_states: tuple[int, ...] = setting(
         None, "for each hop, the entities that get a state", 1, MAX_WIDTH, kind=list
     )
     edge_budget: int = setting(
         None, "the most edges that a query follows in a hop", 1, 10**7, kind=int
+    )
+    step_budget: int = setting(
+        None, "the same in a training step; by default a given edge_budget", 1, 10**7, kind=int
     )
     eval_factor: int = setting(
         None, "multiplies states and edges outside training", 1, 100, kind=int
@@ -181,9 +187,7 @@ class Paths:
         None, "hide every edge between a query's entity and its answer", kind=bool
     )
     val_triples: int = setting(None, "the most triples to rank in a validation", kind=int)
-    long: bool = setting(
-        False, "choose the other settings for a run of over three times the length"
-    )
+    long: bool = setting(False, "choose the other settings for a much longer run")
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,15 @@ from pyg_relkg.triples import Triples
 def aligned(graph: KnowledgeGraph, like: KnowledgeGraph) -> KnowledgeGraph:
     """Returns ``graph`` with the relations, types and symmetries of ``like``, matched by name.
 
-    It keeps its own entities. A relation or type that ``like`` lacks is an error.
+    It keeps its own entities. Its other relations come last, and a type that ``like`` lacks is an
+    error.
     """
-    check_known("relation", graph.relations, like.relations)
     check_known("node type", list(graph.entities), list(like.entities))
-    relation_ids = {name: i for i, name in enumerate(like.relations)}
+    relations = list(dict.fromkeys([*like.relations, *graph.relations]))
+    relation_ids = {name: i for i, name in enumerate(relations)}
     rel = torch.tensor([relation_ids[name] for name in graph.relations])
     entities = {node_type: graph.entities.get(node_type, []) for node_type in like.entities}
-    result = KnowledgeGraph(entities, like.relations, graph.train[:0], symmetric=like.symmetric)
+    result = KnowledgeGraph(entities, relations, graph.train[:0], symmetric=like.symmetric)
     starts = result.starts
     node = torch.cat([starts[t] + torch.arange(len(names)) for t, names in graph.entities.items()])
 

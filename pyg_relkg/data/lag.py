@@ -29,6 +29,8 @@ class Lag:
     """The held-out facts that the user gave later, and that no answer may rest on."""
     untrained: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     """The entities that came after training."""
+    new_relations: int = 0
+    """How many relations did. They are the graph's last."""
 
     def after(self, old: KnowledgeGraph, changed: Changed) -> "Lag":
         """Returns the lag of the same weights, once the graph ``old`` has changed."""
@@ -52,6 +54,7 @@ class Lag:
             removed=learned[~learned.isin(graph.train, size)],
             withheld=held_out[is_withheld],
             untrained=is_untrained.nonzero().view(-1),
+            new_relations=self.new_relations + graph.num_relations - old.num_relations,
         )
 
     def caught_up(self) -> "Lag":
@@ -66,6 +69,11 @@ class Lag:
         if len(self.untrained) == 0:
             return None
         return torch.zeros(num_nodes, dtype=torch.bool).index_fill_(0, self.untrained, True)
+
+    def untrained_relations(self, graph: KnowledgeGraph) -> Tensor | None:
+        """Marks the relations that came after training and their reverses, if there are any."""
+        is_new = torch.arange(graph.num_relations) >= graph.num_relations - self.new_relations
+        return is_new.repeat(2) if self.new_relations else None
 
     def touched(self, graph: KnowledgeGraph) -> Tensor:
         """Marks the entities that have gained or lost a fact since training."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from pyg_relkg.data.graph import KnowledgeGraph
 from pyg_relkg.data.hashing import NameHashes
 from pyg_relkg.data.splitting import SUPERVISION, TEST, VAL, Shares, split_triples
@@ -59,6 +61,17 @@ def with_splits(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> Knowledge
             "validation: it needs at least 4, whose entities have other edges too"
         )
     return graph
+
+
+def with_stand_ins(graph: KnowledgeGraph, seed: int) -> KnowledgeGraph:
+    """Returns the graph with a tenth of its training facts as its validation split.
+
+    They are for a model that has learned none of them, so each goes by itself.
+    """
+    order = torch.randperm(len(graph.train), generator=torch.Generator().manual_seed(seed))
+    count = min(MAX_HELD_OUT, int(SMALL_GRAPH_SHARE * len(order)))
+    train, val = graph.train[order[count:].sort().values], graph.train[order[:count]]
+    return replace(graph, train=train, val=val, negatives={}, supervision=None)
 
 
 def with_supervision(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> KnowledgeGraph:

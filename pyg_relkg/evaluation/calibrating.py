@@ -5,6 +5,7 @@ the number of test facts, and not which they are.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,8 @@ from pyg_relkg.nn import Binding
 from pyg_relkg.triples import TripleIndex, Triples
 
 MAX_DRAWS, MIN_QUERIES, MAX_QUERIES = 1 << 21, 250, 2000
+QUICK_DRAWS, QUICK_WORK = 1 << 17, 30_000_000
+"""A query costs more in a larger graph. A quick fit asks this many, divided by the facts."""
 ANSWERS, UNITS = 10, 6
 BOTH_ENDS_PER_QUERY = 2
 """The other end of each answer costs a query, so only a sample of the answers get one."""
@@ -42,16 +45,20 @@ class Outcomes(NamedTuple):
 
 
 @torch.inference_mode(False)
-def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
-    """``bound`` sees only training facts. Without validation facts, returns ``None``."""
+def calibrate(bound: BoundModel, held_out: HeldOut, quick: bool = False) -> Calibration | None:
+    """``bound`` sees only training facts. Without validation facts, returns ``None``.
+
+    A ``quick`` fit asks fewer queries, and leaves :func:`with_newcomers` for later.
+    """
     graph = bound.graph
     if len(held_out.rows("val")) == 0:
         return None
     val, test = (_index(graph, facts) for facts in (graph.val, graph.test))
-    # Nothing was held out of the facts that came later, so their queries say nothing.
-    drawn = draw_queries(graph, bound.traits.early, MAX_DRAWS, held_out.targets)
+    drawn = _drawn(bound, held_out, QUICK_DRAWS if quick else MAX_DRAWS)
     size = min(MAX_QUERIES, max(MIN_QUERIES, VALIDATION_SCORES // graph.num_nodes // 2))
     size = min(size, held_out.most)
+    if quick:
+        size = min(size, max(MIN_QUERIES, QUICK_WORK // len(graph.train)))
     anchor, rel, weight = _queries(*drawn, val, size)
     if len(rel) == 0:
         return None
@@ -80,11 +87,28 @@ def calibrate(bound: BoundModel, held_out: HeldOut) -> Calibration | None:
         scales.append(Scale(curve, _fit_balance(curve, ends, outcomes)))
         probabilities.append(_alone(scales[-1]).logit(*ends).sigmoid())
     is_held_out = outcomes.is_hit | test.contains(links)
-    newcomers = torch.zeros(NUM_NEWNESS)
-    if bound.paths is not None:
-        count = min(NEWCOMER_QUERIES, held_out.most // 2)
-        newcomers = _fit_newcomers(bound.paths, bound, _alone(scales[-1]), drawn, count)
-    return Calibration(scales, newcomers, _bins(probabilities[0], is_held_out, outcomes.weight))
+    bins = _bins(probabilities[0], is_held_out, outcomes.weight)
+    found = Calibration(scales, torch.zeros(NUM_NEWNESS), bins)
+    return found if quick else with_newcomers(found, bound, held_out, drawn)
+
+
+@torch.inference_mode(False)
+def with_newcomers(
+    found: Calibration, bound: BoundModel, held_out: HeldOut, drawn: Sequence[Tensor] = ()
+) -> Calibration:
+    """Returns the calibration with its terms for entities that come later, if it lacks them."""
+    if bound.paths is None or found.newcomers.any():
+        return found
+    drawn, count = drawn or _drawn(bound, held_out), min(NEWCOMER_QUERIES, held_out.most // 2)
+    terms = _fit_newcomers(bound.paths, bound, _alone(found.scales[-1]), drawn, count)
+    return replace(found, newcomers=terms)
+
+
+def _drawn(
+    bound: BoundModel, held_out: HeldOut, size: int = MAX_DRAWS
+) -> tuple[Tensor, Tensor, Tensor]:
+    # Nothing was held out of the facts that came later, so their queries say nothing.
+    return draw_queries(bound.graph, bound.traits.early, size, held_out.targets)
 
 
 def _validation_share(held_out: HeldOut, lag: Lag) -> float:
@@ -169,6 +193,8 @@ def _fit_curve(
     mean = torch.stack([x.mean() for x in inputs])
     spread = torch.stack([x.std(correction=0) for x in inputs])
     spread = spread.where(spread > 1e-4, 1)
+    # Traits are logarithms. Where all entities are alike, a small difference must not look large.
+    spread[1:] = spread[1:].clamp(min=1)
     start = [
         F.pad(torch.ones(1, 1 + UNITS), (0, 0, 0, NUM_TRAITS)),
         F.pad(torch.linspace(-4, 2, UNITS), (1, 0), value=-3),

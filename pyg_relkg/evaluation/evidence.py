@@ -75,6 +75,8 @@ class BoundModel:
             group[is_fact] = self._twins.of(keys)
             is_learned[is_fact] = self._twins.is_learned[group[is_fact]]
         by_paths = is_learned | self._lacks_vector[links.head] | self._lacks_vector[links.tail]
+        if (is_new := self.lag.untrained_relations(self.graph)) is not None:
+            by_paths |= is_new[links.rel]
         return Status(group, is_learned, by_paths & (self.paths is not None))
 
     def twins_of(self, link: Triples) -> Triples:

@@ -23,6 +23,7 @@ from pyg_relkg.nn.models.encoders.rgcn import RGCN
 from pyg_relkg.nn.models.encoders.stack import RelationalGNN
 from pyg_relkg.nn.models.link_predictor import LinkPredictor
 from pyg_relkg.nn.models.mixture.model import Mixture
+from pyg_relkg.nn.models.paths.counting import RelationCounts, count_relations
 from pyg_relkg.nn.models.paths.net import PathNet
 
 __all__ = [
@@ -44,10 +45,12 @@ __all__ = [
     "PathNet",
     "RGATConv",
     "RGCNConv",
+    "RelationCounts",
     "RelationalGNN",
     "RotatE",
     "ScoringHead",
     "TransE",
     "TransR",
     "TuckER",
+    "count_relations",
 ]

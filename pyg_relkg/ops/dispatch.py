@@ -19,7 +19,7 @@ LARGE = 1 << 16
 
 
 def uses_kernels() -> bool:
-    """False under ``RELKG_KERNELS=0``, which never imports Numba, or if Numba does not compile."""
+    """False under ``RELKG_KERNELS=0``, or if Numba does not compile."""
     is_off = os.environ.get("RELKG_KERNELS") == "0"
     return not (is_off or importlib.import_module("numba").config.DISABLE_JIT)
 

@@ -65,6 +65,7 @@ class Recipe(ABC):
 
     factory: Any = None
     """The user's function that makes the model, if it is not a built-in one."""
+    trains = True
 
     def __init__(self, name: str, graph: KnowledgeGraph) -> None:
         self.name, self.graph = name, graph

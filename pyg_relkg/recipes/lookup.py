@@ -12,7 +12,14 @@ import torch
 
 from pyg_relkg import nn
 from pyg_relkg._utils.seeding import seeded
-from pyg_relkg.config.models import CUSTOM, EMBEDDING_MODELS, MIXTURES, PATHS, default_model
+from pyg_relkg.config.models import (
+    CUSTOM,
+    EMBEDDING_MODELS,
+    MIXTURES,
+    PATHS,
+    PRETRAINED,
+    default_model,
+)
 from pyg_relkg.config.settings import DEFAULTS
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.lag import Lag
@@ -21,6 +28,7 @@ from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.recipes.embedding import CustomRecipe, EmbeddingRecipe
 from pyg_relkg.recipes.mixture import MixtureRecipe
 from pyg_relkg.recipes.paths import PathRecipe
+from pyg_relkg.recipes.pretrained import PretrainedRecipe
 from pyg_relkg.triples import Triples
 
 Factory = Callable[[int, int], nn.ScoringHead | nn.LinkPredictor]
@@ -70,10 +78,12 @@ def link_recipe(
         graph = with_supervision(graph, values)
     if own is not None:
         return CustomRecipe(own, graph, factory)
-    if name == PATHS:
-        return PathRecipe(graph)
-    untrained = None if lag is None else lag.untrained_mask(graph.num_nodes)
-    return (MixtureRecipe if name in MIXTURES else EmbeddingRecipe)(name, graph, untrained)
+    if name in (PATHS, PRETRAINED):
+        return PathRecipe(graph) if name == PATHS else PretrainedRecipe(graph)
+    lag = lag or Lag()
+    if name in MIXTURES:
+        return MixtureRecipe(name, graph, lag)
+    return EmbeddingRecipe(name, graph, lag.untrained_mask(graph.num_nodes))
 
 
 def rehearsal_recipe(recipe: Recipe, values: Mapping[str, Any]) -> Recipe | None:

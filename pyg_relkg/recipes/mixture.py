@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
 from pyg_relkg.config.models import MIXTURES, PATHS
 from pyg_relkg.data import KnowledgeGraph
+from pyg_relkg.data.lag import Lag
 from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.nn import LinkModel, Mixture
 from pyg_relkg.nn.models.mixture.gate import MixGate
@@ -35,10 +35,10 @@ REMIX_FROM = 0.5
 
 
 class MixtureRecipe(Recipe):
-    def __init__(self, name: str, graph: KnowledgeGraph, untrained: Tensor | None = None) -> None:
+    def __init__(self, name: str, graph: KnowledgeGraph, lag: Lag) -> None:
         super().__init__(name, graph)
-        self.paths = PathRecipe(graph)
-        self.embedding = EmbeddingRecipe(MIXTURES[name], graph, untrained)
+        self.paths, self.lag = PathRecipe(graph), lag
+        self.embedding = EmbeddingRecipe(MIXTURES[name], graph, lag.untrained_mask(graph.num_nodes))
 
     def reads(self) -> set[str]:
         return self.embedding.reads() | {*settings_of(groups.Paths, groups.Mixing), "weight_decay"}
@@ -79,7 +79,8 @@ class MixtureRecipe(Recipe):
         # The embedding is drawn first, so that it starts and trains exactly as it does alone.
         first = self.embedding.build(embedding)
         gate = MixGate(self.graph.num_relations)
-        return Mixture(self.paths.build(paths), first, 1.0, gate, self.embedding.untrained)
+        untrained = self.embedding.untrained, self.lag.untrained_relations(self.graph)
+        return Mixture(self.paths.build(paths), first, 1.0, gate, *untrained)
 
     def parts(self, model: Mixture, settings: Settings, paces: Paces | None) -> list[Part]:
         paths, embedding = self._split(settings.replace(minutes=EMBEDDING_TIME * settings.minutes))
@@ -87,6 +88,8 @@ class MixtureRecipe(Recipe):
         return first + self.paths.parts(model.paths, paths, paces)
 
     def finish(self, model: Mixture, settings: Settings, held_out: HeldOut, is_whole: bool) -> None:
+        if is_whole:
+            self.paths.finish(model.paths, self._split(settings)[0], held_out, is_whole)
         share, reach = settings.get("update_share"), settings.get("update_reach", 1)
         may_gain = reach == 1 and ((share or 1) >= REMIX_FROM or model.share in (0, 1))
         if not is_whole and share is None:

@@ -8,6 +8,7 @@ import torch
 
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.paths.graph import PathGraph
+from pyg_relkg.nn.models.paths.net import PRETRAINED_WIDTH
 from pyg_relkg.ops.basic import find_keys, pointers, sorted_values
 from pyg_relkg.ops.paths.walk import Reach, Senders, fanout, follow, locate
 from pyg_relkg.training.paths.objective import LAZY_FROM
@@ -20,11 +21,13 @@ SHAPES = {
     6: ((16, 32, 64, 64, 64, 64), 2000),
 }
 """By depth: the states that each hop adds, and the edges that it may follow."""
-LARGE_GRAPH_BUDGET = 500
-BATCH_SIZE, MIN_STEPS, EVAL_FACTOR = 128, 200, 2
+LEAST_BUDGET, LEAN_BUDGET = 500, 4000
+BATCH_SIZE, EVAL_FACTOR = 128, 2
 TRIPLES_PER_QUERY = 32
 """A batch hides its answers, which must leave most of a small graph in sight."""
 RATE, MAX_WEIGHT_DECAY, FEW_EPOCHS, EPOCHS = 0.02, 0.3, 4, 8
+MANY_EPOCHS_FROM = 187
+"""Seconds of one core."""
 SMALL_GRAPH_TRIPLES, SMALL_TIME, SMALL_RATE, SMALL_AVERAGE = 50_000, 1 / 8, 0.01, 0.3
 """A smaller graph overfits soon, so it gets less time, a lower rate and averaged weights."""
 VALIDATION_SHARE, NEARLY_ALL, FAR_FEWER = 0.08, 0.93, 10
@@ -39,20 +42,28 @@ class Effort(NamedTuple):
     """Training ends after ``seconds`` of one core, or ``passes`` over the triples both ways."""
 
     seconds: int
-    passes: int  # More only learn a small graph by heart.
+    passes: float  # More only learn a small graph by heart.
+    steps: int  # The least, if there is time.
     width: int
 
 
-DEFAULT, LONG = Effort(750, 3, 32), Effort(2700, 6, 64)
+EFFORTS = {  # By whether it starts from the pretrained weights, and whether it is long.
+    (True, False): Effort(220, 1, 64, PRETRAINED_WIDTH),
+    (True, True): Effort(2700, 6, 400, PRETRAINED_WIDTH),
+    (False, False): Effort(750, 3, 200, 32),
+    (False, True): Effort(2700, 6, 200, 64),
+}
 
 
 @dataclass(frozen=True)
 class PathSettings:
     """What :class:`PathNet`, its objective, its optimiser and its schedule take."""
 
+    from_pretrained: bool
     hidden_channels: int
     num_states: tuple[int, ...]
     edge_budget: int
+    step_budget: int
     eval_factor: int
     batch_size: int
     epoch_size: int
@@ -75,42 +86,47 @@ class Survey(NamedTuple):
     reached: list[float]
 
 
-def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> PathSettings:
+def choose_settings(
+    graph: MessageGraph, val: Triples, long: bool = False, from_pretrained: bool = False
+) -> PathSettings:
     """Settings for training on ``graph``, so as to predict triples like ``val``.
 
     Args:
         graph: The training triples.
         val: The validation triples, or none.
-        long: Whether to spend about 35 minutes of two cores at most, and not 10.
+        long: Whether to spend about 25 minutes of two cores at most.
+        from_pretrained: Whether training starts from the pretrained weights, and so needs less.
     """
-    effort, survey = LONG if long else DEFAULT, survey_graph(graph, val)
+    effort, survey = EFFORTS[from_pretrained, long], survey_graph(graph, val)
     num_states, budget = SHAPES[choose_depth(survey)]
     batch_size = min(BATCH_SIZE, max(4, len(graph.triples) // TRIPLES_PER_QUERY))
-    is_large = graph.num_nodes > LAZY_FROM
-    if is_large:  # Each entity that a batch reaches needs its profile computed.
-        num_states, budget = tuple(count // 2 for count in num_states), LARGE_GRAPH_BUDGET
-        batch_size = min(batch_size, BATCH_SIZE // 2)
+    is_small, is_lazy = len(graph.triples) < SMALL_GRAPH_TRIPLES, graph.num_nodes > LAZY_FROM
+    if is_lazy and not from_pretrained:  # Each entity that a batch reaches needs its profile.
+        budget = max(LEAST_BUDGET, budget * LAZY_FROM // graph.num_nodes)
+    step_budget = lean_budget(graph, budget) if from_pretrained and not long else budget
 
     # What one query costs.
-    edges = sum(min(budget, count) for count in survey.edges[: len(num_states)])
+    edges = sum(min(step_budget, count) for count in survey.edges[: len(num_states)])
     states = sum(map(min, accumulate(num_states), survey.reached))
     hops = (PER_EDGE * edges + PER_STATE * states) * effort.width / 32
     all_profiles = PER_PROFILED_TRIPLE * len(graph.triples) / batch_size
-    profiles = PER_LAZY_PROFILE * edges if is_large else all_profiles
+    profiled = min(states if from_pretrained else edges, graph.num_nodes / batch_size)
+    profiles = PER_LAZY_PROFILE * profiled if is_lazy else all_profiles
     training = hops + PER_STEP / batch_size + profiles
     ranking = hops * EVAL_FACTOR / 2 + PER_RANKED_ENTITY * graph.num_nodes
 
     steps_per_pass = max(1, 2 * len(graph.triples) / batch_size)
-    is_small = len(graph.triples) < SMALL_GRAPH_TRIPLES
     allowed = effort.seconds * SMALL_TIME if is_small else effort.seconds
-    steps = min(allowed / training / batch_size, max(effort.passes * steps_per_pass, MIN_STEPS))
+    steps = min(allowed / training / batch_size, max(effort.passes * steps_per_pass, effort.steps))
     seconds = steps * batch_size * training
-    epochs = FEW_EPOCHS if seconds < DEFAULT.seconds / 4 else EPOCHS
+    epochs = FEW_EPOCHS if seconds < MANY_EPOCHS_FROM else EPOCHS
     lr, average = (SMALL_RATE, SMALL_AVERAGE) if is_small else (RATE, 0.0)
     return PathSettings(
+        from_pretrained=from_pretrained,
         hidden_channels=effort.width,
         num_states=num_states,
         edge_budget=budget,
+        step_budget=step_budget,
         eval_factor=EVAL_FACTOR,
         batch_size=batch_size,
         epoch_size=batch_size * round(steps / epochs),
@@ -122,6 +138,11 @@ def choose_settings(graph: MessageGraph, val: Triples, long: bool = False) -> Pa
         hide_pairs=should_hide_pairs(graph, val),
         val_triples=min(len(val), 1 + int(VALIDATION_SHARE * seconds / epochs / (2 * ranking))),
     )
+
+
+def lean_budget(graph: MessageGraph, budget: int) -> int:
+    """In a large graph, the edges beyond these add little but time."""
+    return budget if len(graph.triples) < SMALL_GRAPH_TRIPLES else min(budget, LEAN_BUDGET)
 
 
 def should_hide_pairs(graph: MessageGraph, val: Triples) -> bool:
@@ -182,4 +203,6 @@ def _search(index: PathGraph, pairs: Triples) -> Survey:
         is_found = locate(reach, pairs.tail.unsqueeze(1)) >= 0
         for means, values in zip(survey, (is_found, total, reach.size), strict=True):
             means.append(values.float().mean().item())
+        if len(survey.edges) == min(SHAPES) and survey.edges[-1] >= SURVEY_BUDGET:
+            break  # No more hops would be chosen.
     return survey

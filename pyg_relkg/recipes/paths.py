@@ -1,18 +1,24 @@
 """The recipe of the path model."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
 from pyg_relkg._utils.distributed import World
+from pyg_relkg._utils.progress import tell
+from pyg_relkg._utils.seeding import seeded
 from pyg_relkg._utils.settings import Settings, settings_of
 from pyg_relkg.config import settings as groups
 from pyg_relkg.config.models import PATHS
 from pyg_relkg.config.settings import Schedule
 from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.preparation import relation_ids
+from pyg_relkg.evaluation.contest import gain
+from pyg_relkg.evaluation.held_out import HeldOut
 from pyg_relkg.nn import PathNet
+from pyg_relkg.nn.models.paths.net import PRETRAINED_HOPS, PRETRAINED_WIDTH
 from pyg_relkg.ops.dispatch import uses_kernels
 from pyg_relkg.recipes.base import Need, Recipe, weights_need
 from pyg_relkg.recipes.path_defaults import choose_settings
@@ -25,6 +31,11 @@ FLOATS_PER_TRIPLE, FLOATS_PER_ENTITY, FLOATS_PER_EDGE, FLOATS_PER_STATE = 80, 30
 """The graph's index; the profiles; an edge that a step follows; each channel of a state."""
 FLOATS_PER_MESSAGE = 9
 """For each channel of an edge's message, which only the plain definitions store."""
+SHARED_RATE = 0.5
+"""The factor on the learning rate for the weights that came pretrained."""
+BLIND_STEPS, MAX_BLIND_SHARE = 40, 0.25
+FIRST_LOOK = 1000
+"""This many validation triples usually show that training has gained."""
 
 
 class PathRecipe(Recipe):
@@ -38,8 +49,11 @@ class PathRecipe(Recipe):
     def choose(self, given: Mapping[str, Any]) -> Settings:
         graph = self.graph
         val = graph.val[graph.val.has_relation(relation_ids(graph, given, "target_relation"))]
-        chosen = choose_settings(graph.messages_on("cpu"), val, given.get("long", False))
-        values = vars(chosen) | {"validate_every": 1}
+        fits = given.get("hidden_channels", PRETRAINED_WIDTH) == PRETRAINED_WIDTH
+        fits &= len(given.get("num_states", ())) <= PRETRAINED_HOPS
+        how = given.get("long", False), given.get("from_pretrained", fits)
+        values = vars(choose_settings(graph.messages_on("cpu"), val, *how)) | {"validate_every": 1}
+        values["step_budget"] = given.get("edge_budget", values["step_budget"])
         if given.get("batch_size") == 0:
             raise ValueError("Expected 'batch_size' to be at least 1 (got 0)")
         return self.settings({**values, **given, "model": self.name})
@@ -48,7 +62,8 @@ class PathRecipe(Recipe):
         graph, states = self.graph, sum(settings.num_states) * len(settings.num_states)
         with torch.device("meta"):
             sketch = self.build(settings)
-        edges = min(settings.edge_budget, 2 * len(graph.train)) * len(settings.num_states)
+        budget = settings.get("step_budget", settings.edge_budget)
+        edges = min(budget, 2 * len(graph.train)) * len(settings.num_states)
         query = FLOATS_PER_EDGE * edges + FLOATS_PER_STATE * states * settings.hidden_channels
         if not (device.type == "cpu" and uses_kernels()):
             query += FLOATS_PER_MESSAGE * edges * settings.hidden_channels
@@ -60,11 +75,14 @@ class PathRecipe(Recipe):
     def build(self, settings: Settings) -> PathNet:
         graph = self.graph
         features = {i: graph.features.get(name) for i, name in enumerate(graph.entities)}
-        return PathNet(
+        make = (
+            partial(PathNet.pretrained, tables=True) if settings.get("from_pretrained") else PathNet
+        )
+        return make(
             graph.num_relations,
-            settings.hidden_channels,
-            settings.num_states,
-            settings.edge_budget,
+            hidden_channels=settings.hidden_channels,
+            num_states=settings.num_states,
+            edge_budget=settings.edge_budget,
             eval_factor=settings.eval_factor,
             num_node_types=len(graph.entities),
             feature_channels={i: x.size(1) for i, x in features.items() if x is not None},
@@ -78,6 +96,7 @@ class PathRecipe(Recipe):
         else:
             group = groups_like_validation(graph).to(device)
         targets = relation_ids(graph, settings, "target_relation")
+        steps = settings.epochs * settings.epoch_size // settings.batch_size
         objective = PathObjective(
             model,
             messages,
@@ -87,9 +106,29 @@ class PathRecipe(Recipe):
             types=graph.types_for_fitting(device),
             world=world,
             favoured=messages.triples.has_relation(targets) if targets else None,
+            epochs=settings.epochs,
+            blind_share=min(MAX_BLIND_SHARE, BLIND_STEPS / max(1, steps)),
+            edge_budget=settings.get("step_budget"),
         )
-        optimizer = PathOptimizer(model, settings.lr, settings.weight_decay)
+        if model.reader is not None:  # Training it gains nothing, and takes a fifth of the time.
+            model.reader.requires_grad_(False)
+        optimizer = PathOptimizer(
+            model, settings.lr, settings.weight_decay, SHARED_RATE * settings.lr
+        )
         return Stage(model, objective, optimizer, settings.group(Schedule))
+
+    def finish(self, model: Any, settings: Settings, held_out: HeldOut, is_whole: bool) -> None:
+        """Goes back to the pretrained weights, if training has made the model worse."""
+        if model.reader is None or "update_share" in settings or len(held_out.rows("val")) == 0:
+            return
+        with seeded(settings.seed, 0, torch.device("cpu")):
+            first = self.build(settings).to(held_out.device)
+        found = gain(model, first, held_out, held_out.validation_sample(FIRST_LOOK))
+        if not found.is_sure and len(held_out.rows("val")) > FIRST_LOOK:
+            found = gain(model, first, held_out, held_out.validation_sample())
+        if found.mean < 0:
+            tell("Training gained nothing for the path model, so it keeps its pretrained weights")
+            model.load_state_dict(first.state_dict())
 
     def summary(self, settings: Settings) -> str:
         return (

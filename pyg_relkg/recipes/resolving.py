@@ -88,10 +88,10 @@ def after_rehearsal(settings: Settings, seconds: float) -> Settings:
     return settings.replace(minutes=max(limit - seconds / 60, limit * LEAST_TIME))
 
 
-def on_other_graph(settings: Settings, has_targets: bool) -> Settings:
-    """Only a run that drew its splits has their ratios."""
-    kept = Settings(_without(settings, *RATIOS))
-    return kept if has_targets else kept.replace(target_relation=())
+def on_other_graph(settings: Settings, relations: set[str]) -> Settings:
+    """Only a run that drew its splits has their ratios. The graph has facts of ``relations``."""
+    targets = tuple(name for name in settings.target_relation if name in relations)
+    return Settings(_without(settings, *RATIOS)).replace(target_relation=targets)
 
 
 def _without(values: Values, *names: str) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def update_defaults(old: KnowledgeGraph, graph: KnowledgeGraph, lag: Lag) -> dic
     reach = 1 if is_anew else int(touched.sum()) / max(1, int((~is_fresh).sum())) / FULL_REACH_SHARE
     if len(old.entities) == 1 < len(graph.entities):
         growth = reach = 1  # The weights of node types were never used.
-    least_rate = NEW_RELATION_RATE if graph.num_relations > old.num_relations else MIN_RATE
+    least_rate = NEW_RELATION_RATE if lag.new_relations else MIN_RATE
     chosen = {"update_share": MIN_SHARE + growth, "update_rate": least_rate + growth}
     rounded = {name: round(min(1.0, value), 3) for name, value in chosen.items()}
     reach = round(min(1.0, max(MIN_REACH, reach)), 4)
@@ -56,9 +56,21 @@ class Start:
         """For a ``graph`` that trains on the validation facts of ``old`` too."""
         return Start(model, old, graph, torch.arange(old.num_nodes), Lag(added=old.val))
 
+    @staticmethod
+    def elsewhere(model: Module, old: KnowledgeGraph, graph: KnowledgeGraph) -> "Start":
+        """For a ``graph`` of other entities, whose first relations are those of ``old``."""
+        lag = Lag(new_relations=graph.num_relations - old.num_relations)
+        return Start(model, old, graph, torch.full((old.num_nodes,), -1), lag)
+
     def load(self, model: Module) -> None:
-        """Gives ``model`` the old weights, which follow their entities, relations and types."""
+        """Gives ``model`` the old weights, which follow their entities, relations and types.
+
+        The rows of new relations are zero, so that they have no effect until they are trained.
+        """
         tables = find_tables(self.model, model, self._maps(self.lag.untrained))
+        for name, weight in model.state_dict().items():
+            if name in tables and tables[name].axis.kind == RELATIONS.kind:
+                weight.zero_()
         carry_over(self.model, model, tables)
 
     def prepare(self, recipe: Recipe, model: Module, settings: Settings) -> Paces:
@@ -86,8 +98,11 @@ class Start:
     def _maps(self, fresh: Tensor) -> dict[str, RowMap]:
         old, graph, stays = self.old, self.graph, (self.node >= 0).nonzero().view(-1)
         source = torch.full((graph.num_nodes,), -1).index_put_((self.node[stays],), stays)
+        relations = RowMap.appending(
+            graph.num_relations - self.lag.new_relations, graph.num_relations
+        )
         return {
             ENTITIES.kind: RowMap(source.index_fill_(0, fresh, -1), old.num_nodes),
-            RELATIONS.kind: RowMap.appending(old.num_relations, graph.num_relations),
+            RELATIONS.kind: relations._replace(old_size=old.num_relations),
             NODE_TYPES.kind: RowMap.appending(len(old.entities), len(graph.entities)),
         }

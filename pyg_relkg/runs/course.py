@@ -23,7 +23,7 @@ from pyg_relkg.recipes.start import Start
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.link_run import LinkRun
 from pyg_relkg.training.paces import Paces
-from pyg_relkg.training.trainer import Trainer
+from pyg_relkg.training.trainer import Record, Trainer, by_part
 
 TRIAL_TRIPLES, LATER_TRIPLES = 64, 5000
 """Probabilities and the report take about as long as ranking the latter number of triples."""
@@ -54,6 +54,7 @@ def link_turns(
 ) -> Iterator[Turn]:
     """The caller trains each turn before it takes the next. ``calibration`` will still hold."""
     settings, first = run.settings, None
+    rehearsal = rehearsal if run.recipe.trains else None
     paces = None if start is None else start.prepare(run.recipe, run.model, settings)
     calibration = calibration and calibration.with_relations(run.graph.num_relations)
     if rehearsal is not None:
@@ -78,25 +79,31 @@ def link_turns(
         run.calibration = calibration
 
 
-def forecast(run: Run, first: Turn) -> str:
-    """Says how long all of ``run`` will take, from a few steps and ranks that change nothing."""
+def forecast(run: Run, first: Turn, done: list[Record]) -> str:
+    """Says how long ``run`` will take after the epochs that are ``done``.
+
+    It times a few steps and ranks, which change nothing.
+    """
     held_out, training, ranking = first.run.held_out, 0.0, 0.0
     held_out = held_out and replace(held_out, world=ALONE)
+    logs = iter(by_part(done).values())
     for recipe, model, settings, _ in first.parts():
+        records = next(logs, [])
+        epochs = 0 if records and "stop" in records[-1] else settings.epochs - len(records)
         trainer = Trainer(recipe.stage(model, settings.replace(minutes=0), ALONE), settings.seed)
-        training += settings.epochs * len(trainer.objective) * trainer.seconds_for_a_step()
+        training += epochs * len(trainer.objective) * trainer.seconds_for_a_step()
         del trainer
         if held_out is not None:
             ranking += (each := _seconds_for_a_triple(held_out, model))
             rows = held_out.validation_sample(settings.get("val_triples"))
-            training += each * len(rows) * math.ceil(settings.epochs / settings.validate_every)
+            training += each * len(rows) * math.ceil(epochs / settings.validate_every)
     training *= 1 + first.is_rehearsal * run.settings.get("update_share", 1)
     seconds = min(training / run.world.size, 60 * run.settings.minutes or math.inf)
     if held_out is not None:
         mixing = 2 * len(held_out.validation_sample()) * (len(first.parts()) > 1)
         measuring = len(held_out.rows("val")) + len(held_out.rows("test"))
         seconds += ranking * (mixing + measuring + min(LATER_TRIPLES, 2 * held_out.most))
-    return f"The whole run should take {_duration(seconds)}"
+    return f"The {'rest of the' if done else 'whole'} run should take {_duration(seconds)}"
 
 
 def _seconds_for_a_triple(held_out: HeldOut, model: LinkModel) -> float:

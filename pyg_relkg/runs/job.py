@@ -107,11 +107,12 @@ class Job:
             return False
         place = f"{self.device.type} in {world.size} processes" if world.size > 1 else self.device
         for number, turn in enumerate(turns):
-            tell(f"Training {run.recipe.name} on {place}: {turn.summary()}")
-            if number == 0 and is_reporting():
-                tell(forecast(run, turn))
+            if run.recipe.trains:
+                tell(f"Training {run.recipe.name} on {place}: {turn.summary()}")
             fitting = Fitting(turn, self.folder, run.history)
             world.broadcast(partial(self._open, fitting, run, files if number == 0 else None))
+            if number == 0 and is_reporting():
+                tell(forecast(run, turn, fitting.history))
             run.history = fitting.fit(None if turn.is_rehearsal else callback)
         return True
 
@@ -166,4 +167,4 @@ class Job:
 def _best_epoch(run: Run) -> int:
     """In a mixture it is the first part's, which is the one that ``epochs`` is about."""
     own = [record for record in run.history if "rehearsal" not in record]
-    return best_record(next(iter(by_part(own).values())))["epoch"]
+    return best_record(next(iter(by_part(own).values())))["epoch"] if own else 0

@@ -1,6 +1,5 @@
 """A link prediction model that answers by name."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +20,7 @@ from pyg_relkg.answers.queries import Names, answer_queries
 from pyg_relkg.answers.reasons import explain
 from pyg_relkg.answers.screening import answer_table, read_table
 from pyg_relkg.answers.similarity import similar
+from pyg_relkg.data import KnowledgeGraph
 from pyg_relkg.data.alignment import aligned, check_known
 from pyg_relkg.data.annotation import Annotations
 from pyg_relkg.data.change import Change
@@ -28,11 +28,12 @@ from pyg_relkg.data.graph import SPLITS
 from pyg_relkg.data.io.columns import Columns
 from pyg_relkg.data.io.export import write_embeddings
 from pyg_relkg.data.io.formats import Table
+from pyg_relkg.data.io.summary import listed
 from pyg_relkg.data.lag import Lag
 from pyg_relkg.data.patterns import categories
-from pyg_relkg.data.preparation import relation_ids
+from pyg_relkg.data.preparation import relation_ids, with_stand_ins
 from pyg_relkg.evaluation import metrics, metrics_by
-from pyg_relkg.evaluation.calibrating import calibrate
+from pyg_relkg.evaluation.calibrating import calibrate, with_newcomers
 from pyg_relkg.evaluation.calibration import Calibration
 from pyg_relkg.evaluation.evidence import BoundModel
 from pyg_relkg.evaluation.held_out import HeldOut
@@ -42,7 +43,7 @@ from pyg_relkg.nn import Binding, LinkModel
 from pyg_relkg.opening import data_name, open_graph
 from pyg_relkg.recipes.base import Recipe
 from pyg_relkg.recipes.lookup import link_recipe
-from pyg_relkg.recipes.resolving import on_other_graph
+from pyg_relkg.recipes.moving import moved
 from pyg_relkg.recipes.start import Start
 from pyg_relkg.runs.base import Run
 from pyg_relkg.runs.bindings import Bindings
@@ -114,9 +115,17 @@ class LinkRun(Run):
 
     def _calibration(self, bindings: Bindings) -> Calibration | None:
         if self._calibrated is None:
-            self.calibration = calibrate(bindings.for_measuring, bindings.held_out)
+            self.calibration = calibrate(*self._to_fit_on(bindings), quick=not self.recipe.trains)
         assert self._calibrated is not None
         return self._calibrated[1]
+
+    def _to_fit_on(self, bindings: Bindings) -> tuple[BoundModel, HeldOut]:
+        """A model that has learned none of the facts can hold any of them out."""
+        if not self.recipe.trains and len(self.graph.val) == 0:
+            graph = with_stand_ins(self.graph, self.settings.seed)
+            held_out = HeldOut(graph, (), self.device, minutes=self.settings.minutes)
+            bindings = Bindings(self.model, held_out, Lag(), [])
+        return bindings.for_measuring, bindings.held_out
 
     # Other graphs ############################################################################
 
@@ -124,7 +133,7 @@ class LinkRun(Run):
     def with_facts(
         self, facts: Any, verbose: bool = True, new_types: bool = False, **options: Any
     ) -> "LinkRun":
-        """Puts the model on its graph with more facts and entities, without training.
+        """Puts the model on its graph with more facts, entities and relations, without training.
 
         Args:
             facts: The new facts, as data for :func:`pyg_relkg.train`. They may repeat old
@@ -140,7 +149,7 @@ class LinkRun(Run):
         annotations, reading = Annotations.among(options)
         more = read_change(self.graph, self.layout, facts, None, reading).added
         assert more is not None
-        check_known("relation", more.relations, self.graph.relations)
+        self._check_relations(more)
         change = Change(more.with_visible(Triples.cat([more.val, more.test])), new_types=new_types)
         return self._after(change, annotations, verbose)
 
@@ -164,7 +173,8 @@ class LinkRun(Run):
     def _after(self, change: Change, annotations: Annotations, verbose: bool) -> "LinkRun":
         changed = applied(change, self.graph, annotations)
         graph, lag = changed.graph, self.lag.after(self.graph, changed)
-        check_known("node type", list(graph.entities), list(self.graph.entities))
+        if self.recipe.trains:
+            check_known("node type", list(graph.entities), list(self.graph.entities))
         if len(lag.untrained) > 0 and not self.model.reads_new_facts:
             raise ValueError(
                 f"{self.recipe.name} has no vector for an entity that it was not trained on. Give "
@@ -178,15 +188,22 @@ class LinkRun(Run):
         recipe = link_recipe(graph, self.settings, self.recipe.factory, lag)
         later = LinkRun(recipe, self.settings, self.device, lag)
         Start(self.model, self.graph, graph, changed.node, lag).load(later.model)
-        later.calibration, later.layout = self.calibration, self.layout
-        later.history, later.source = self.history, self.source
+        if self.calibration and len(lag.untrained) > 0 and not self.recipe.trains:
+            self.calibration = with_newcomers(self.calibration, *self._to_fit_on(self._bindings()))
+        if self.calibration or self.recipe.trains:  # Or else the new facts may suffice for one.
+            later.calibration = self.calibration and self.calibration.with_relations(
+                graph.num_relations
+            )
+        later.history, later.source, later.layout = self.history, self.source, self.layout
         return later
 
     @own_context()
     def on(self, data: Any, verbose: bool = True, **options: Any) -> "LinkRun":
-        """Puts the model on another graph of the same relations, without training.
+        """Puts the model on another graph, without training.
 
         Of a mixture, only the path model goes along, since the embedding knows other entities.
+        Unless that ranks some of the other graph's training facts clearly better than the
+        pretrained model does, the pretrained model answers.
 
         Args:
             data: The graph, as for :func:`pyg_relkg.train`. Relations and types match by name. If
@@ -200,21 +217,33 @@ class LinkRun(Run):
         model, settings = self.recipe.for_other_graphs(self.model, self.settings)
         self.check_trained()
         annotations, reading = Annotations.among(options)
-        graph = annotated(self.graph, aligned(open_graph(data, **reading), self.graph), annotations)
-        settings = on_other_graph(settings, bool(graph.facts.has_relation(self.targets).any()))
-        if missing := self.graph.features.keys() - graph.features.keys():
+        graph = open_graph(data, **reading)
+        self._check_relations(graph)
+        if self.recipe.trains:
+            graph = annotated(self.graph, aligned(graph, self.graph), annotations)
+        else:
+            graph = annotations.added_to(graph)
+        if self.recipe.trains and (missing := self.graph.features.keys() - graph.features.keys()):
             raise ValueError(
                 f"Expected features for the node types {sorted(missing)}, as in training"
             )
+        recipe, settings, model = moved(model, settings, self.graph, graph)
         if verbose and graph.origin:
             say(graph.origin)
-        if verbose and model is not self.model:
-            say(f"Only the {settings.model} part of {self.settings.model} answers on another graph")
-        other = LinkRun(link_recipe(graph, settings), settings, self.device)
-        other.model, other.source = copy.deepcopy(model), data_name(data)
-        if not graph.val.has_relation(other.targets).any():
-            other.calibration = self.calibration and self.calibration.of_paths()
+        if verbose and settings.model != self.settings.model:
+            say(f"On this graph, {settings.model} answers in place of {self.settings.model}")
+        other = LinkRun(recipe, settings, self.device)
+        other.model, other.source = model, data_name(data)
+        if recipe.trains and not graph.val.has_relation(other.targets).any():
+            own = self.calibration and self.calibration.of_paths()
+            other.calibration = own and own.with_relations(graph.num_relations)
         return other
+
+    def _check_relations(self, graph: KnowledgeGraph) -> None:
+        if not self.model.reads_new_relations:
+            check_known("relation", graph.relations, self.graph.relations)
+        elif self.recipe.trains and (new := set(graph.relations) - set(self.graph.relations)):
+            warn(f"Relations that the run was not trained on: {listed(sorted(new))}")
 
     def check_trained(self) -> None:
         """:meta private:"""

@@ -162,7 +162,8 @@ def test_probabilities_follow_the_weights(drug_run, tmp_path):
 
 
 def test_an_untrained_part_does_not_answer_when_the_log_is_lost(tmp_path):
-    relkg.train(Family(num_families=3), out=tmp_path, callback=lambda _: True, **MIXED)
+    options = {"callback": lambda _: True, "from_pretrained": False, **MIXED}
+    relkg.train(Family(num_families=3), out=tmp_path, **options)
     (tmp_path / "log.jsonl").unlink()
     with pytest.warns(UserWarning, match="log.jsonl"):
         run = relkg.load(tmp_path)

@@ -77,6 +77,13 @@ def test_a_step_equals_the_cpus_and_seldom_reads(model, options, untrained):
     )
 
 
+def test_the_pretrained_model_equals_the_cpus():
+    cpu, sim = (relkg.pretrained(SMALL, device=d, num_states=[8, 8]) for d in ("cpu", "sim"))
+    facts = cpu.graph.test[:8]
+    scores = sim.scorer()(facts.head.to("sim"), facts.rel.to("sim"))
+    assert_close(scores.cpu(), cpu.scorer()(facts.head, facts.rel), atol=1e-3, rtol=1e-3)
+
+
 def test_a_step_of_the_path_model_equals_the_cpus(untrained):
     options, results = {"num_states": [8, 8, 8], "edge_budget": 60, "batch_size": 16, **QUIET}, []
     for device in "cpu", "sim":

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ import torch
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.paths.graph import PathGraph
 from pyg_relkg.ops.basic import pointers
-from pyg_relkg.ops.paths import counts, hop, update, update_kernel, walk
+from pyg_relkg.ops.paths import chains, counts, hop, update, update_kernel, votes, walk
 from pyg_relkg.triples import Triples
 
 NODES, RELATIONS, QUERIES, WIDTH, PROFILE = 300, 4, 7, 32, 64
@@ -57,12 +58,29 @@ def walk_twice(graph, follow=walk.follow, budget=90, cap=5):
     return edges, before, reach, states
 
 
+ASKED = torch.arange(QUERIES) % 3
+SLOTS = chains.Slots(
+    torch.tensor(
+        [[1, 3, 0, 0, 2, 4, 0, 0], [0, 1, 0, 0, 0, 2, 0, 0], [3, 0, 2, 0, 4, 0, 1, 0]]
+    ).byte(),
+    torch.tensor([0, 5, 8]),
+)
+
+
+def send(x, basis, mix, by_slot, *others, form=hop.hop):
+    return form(x, hop.Weights(basis, mix, by_slot, SLOTS, ASKED), *others)
+
+
+send.__wrapped__ = partial(send, form=hop.hop.__wrapped__)
+
+
 def hop_arguments(graph, rank=3, by_gate=4, by_score=6):
     edges, _, reach, states = walk_twice(graph)
     shapes = [
         (len(states.query), WIDTH),
         (2 * RELATIONS, rank, WIDTH),
         (QUERIES, rank),
+        (13, WIDTH),
         (KINDS, WIDTH),
         (QUERIES, WIDTH),
         (QUERIES, WIDTH),
@@ -114,9 +132,9 @@ def test_starting_scores_are_as_defined(graph, threads):
     assert_as_defined(hop.score_arrivals, weights, [reach.node % 50, reach, before.size])
 
 
-@pytest.mark.parametrize("options", [(3, 4, 6), (1, 0, 5), (1, 5, 0), (2, 500, 500)])
+@pytest.mark.parametrize("options", [(3, 4, 6), (0, 0, 5), (1, 5, 0), (2, 500, 500)])
 def test_the_hop_is_as_defined(graph, threads, options):
-    assert_as_defined(hop.hop, *hop_arguments(graph, *options))
+    assert_as_defined(send, *hop_arguments(graph, *options))
 
 
 def test_embedded_counts_are_as_defined(graph, threads):
@@ -125,21 +143,42 @@ def test_embedded_counts_are_as_defined(graph, threads):
     assert_as_defined(counts.embed_counts, [torch.randn(2 * RELATIONS, 2, PROFILE)], others)
 
 
+def test_votes_are_as_defined(graph, threads):
+    adjacency = graph.adjacency._replace(row_count=graph.adjacency.row_count * 20)
+    weights = [torch.randn(13, 16), torch.randn(3, votes.NUM_TERMS, 16) / 4, torch.randn(3, 16)]
+    node = torch.randint(NODES, (QUERIES, 400))
+    node[:, 1:3] = torch.tensor([0, NODES - 1])
+    others = adjacency, SLOTS, torch.arange(400) % 3, node[0]
+    assert_as_defined(votes.sum_votes, weights[:2], others)
+    for columns in 400, 9:  # Threads share long rows, and take turns at short ones.
+        stop = columns - torch.arange(QUERIES)
+        entities = votes.Entities(ASKED, node[:, :columns], ASKED, stop)
+        assert_as_defined(votes.score_votes, weights, [adjacency, SLOTS, entities])
+
+
+def test_grades_are_as_defined(graph, threads):
+    edges, _, reach, states = walk_twice(graph)
+    tag, steps = torch.randint(6, states.query.shape).byte(), torch.randint(9, (3, 6, 5, 2)).byte()
+    arguments = edges, tag, ASKED, SLOTS.of_relation, steps, reach.node.size(1)
+    found = chains.grade_edges(*arguments)
+    torch.testing.assert_close(found, chains.grade_edges.__wrapped__(*arguments), rtol=0, atol=0)
+
+
 def test_the_update_is_as_defined(threads):
-    lengths = 130, 200, 2 * WIDTH, 2, 9, 9, 9
+    lengths = 130, 200, 2 * WIDTH, 2, 200, 9, 9
     weights = [torch.randn(length, WIDTH) for length in lengths]
-    assert_as_defined(update.update, weights, [torch.randint(9, (3, 200))])
+    assert_as_defined(update.update, weights, [torch.randint(9, (2, 200))])
 
 
 def test_a_wide_update_compiles_nothing(monkeypatch):
     monkeypatch.setattr(update_kernel, "launch", None)
-    weights = [torch.randn(length, 80) for length in (13, 20, 160, 2, 9, 9, 9)]
-    assert_as_defined(update.update, weights, [torch.randint(9, (3, 20))])
+    weights = [torch.randn(length, 80) for length in (13, 20, 160, 2, 20, 9, 9)]
+    assert_as_defined(update.update, weights, [torch.randint(9, (2, 20))])
 
 
 def test_of_equal_entities_the_first_reached_get_states(graph):
     weights, others = hop_arguments(graph, by_gate=1, by_score=2)
-    for form in hop.hop, hop.hop.__wrapped__:
+    for form in send, send.__wrapped__:
         states = form(*map(torch.zeros_like, weights), *others)[3]
         new = slice(len(weights[0]), None)
         assert states.column[new][states.query[new] == 0].tolist() == [1, 3, 5]
@@ -148,7 +187,7 @@ def test_of_equal_entities_the_first_reached_get_states(graph):
 def test_equal_messages_share_one_gradient(graph):
     weights, others = hop_arguments(graph)
     totals = []
-    for form in hop.hop, hop.hop.__wrapped__:
+    for form in send, send.__wrapped__:
         x, *rest = map(torch.ones_like, weights)
         totals.append(torch.autograd.grad(form(x.requires_grad_(), *rest, *others)[0].sum(), x)[0])
     torch.testing.assert_close(totals[0].sum(0), totals[1].sum(0))
@@ -159,8 +198,8 @@ def test_equal_messages_share_one_gradient(graph):
 def test_what_is_not_finite_surfaces(graph, channel, value):
     (x, *weights), others = hop_arguments(graph)
     x[:, channel] = value
-    score = hop.hop(x.requires_grad_(), *weights, *others)[0]
-    assert torch.equal(score.isnan(), hop.hop.__wrapped__(x, *weights, *others)[0].isnan())
+    score = send(x.requires_grad_(), *weights, *others)[0]
+    assert torch.equal(score.isnan(), send.__wrapped__(x, *weights, *others)[0].isnan())
     score.sum().backward()
     assert score.isnan().any()
     assert x.grad.shape == x.shape
@@ -171,7 +210,7 @@ def test_the_thread_count_stays_and_results_repeat(graph, threads):
 
     def gradients(_):
         inputs = [weight.clone().requires_grad_() for weight in weights]
-        return torch.autograd.grad(hop.hop(*inputs, *others)[0].square().sum(), inputs)
+        return torch.autograd.grad(send(*inputs, *others)[0].square().sum(), inputs)
 
     first = gradients(0)
     assert torch.get_num_threads() == threads
@@ -184,11 +223,11 @@ def test_the_thread_count_stays_and_results_repeat(graph, threads):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_kernels_run_after_a_fork(graph, threads):
     weights, others = hop_arguments(graph)
-    expected = hop.hop(*weights, *others)[0]
+    expected = send(*weights, *others)[0]
 
     def child():
         torch.set_num_threads(1)  # As a loader's worker does, for the sake of torch's own threads.
-        assert torch.equal(hop.hop(*weights, *others)[0], expected)
+        assert torch.equal(send(*weights, *others)[0], expected)
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()

@@ -128,10 +128,12 @@ def test_an_update_leaves_unrelated_links_alone(relation):
     assert {int(name[2:]) // 20 for name in new.predict("xe1", relation, k=3)["tail"]} == {0}
 
 
-def test_unrelated_facts_leave_the_scores_of_a_sampled_graph_as_they_are():
-    facts = random_facts(0, 900, [6000, 3000])
-    old = relkg.train(facts, "paths", num_states=[8, 8], edge_budget=40, epochs=1, epoch_size=256)
-    later = old.with_facts([(f"x{h}", r, f"x{t}") for h, r, t in facts[::9]])
+@pytest.mark.parametrize("from_pretrained, prefix", [(False, ""), (True, ""), (True, "other ")])
+def test_unrelated_facts_leave_the_scores_of_a_sampled_graph_as_they_are(from_pretrained, prefix):
+    facts, options = random_facts(0, 900, [6000, 3000]), {"from_pretrained": from_pretrained}
+    options |= {"num_states": [8, 8], "edge_budget": 40, "epochs": 1, "epoch_size": 256}
+    old = relkg.train(facts, "paths", **options)
+    later = old.with_facts([(f"x{h}", prefix + r, f"x{t}") for h, r, t in facts[::9]])
     links = [(h, "r0", t) for h, _, t in facts[-50:]]
     assert_close(*(run.score(links)["score"].to_numpy() for run in (later, old)), atol=1e-4, rtol=0)
 

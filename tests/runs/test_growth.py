@@ -75,7 +75,7 @@ def test_an_update_counts_the_facts_that_with_facts_added(tmp_path):
 
 def test_what_needs_training_is_refused(drug_run, family_run):
     with pytest.raises(ValueError, match="Unknown relation 'heals'"):
-        drug_run.with_facts([("d1", "heals", "s1")])
+        family_run.with_facts([("d1", "heals", "s1")])
     with pytest.raises(ValueError, match="relkg update"):
         family_run.with_facts([("Nobody", "child_of", family_run.graph.names[0])])
     with pytest.raises(ValueError, match="type of 'x' does not follow"):

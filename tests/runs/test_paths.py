@@ -26,6 +26,7 @@ pytestmark = pytest.mark.usefixtures("no_forecast")
 SMALL = Family(num_families=6)
 SHORT = {"num_states": [8, 16], "edge_budget": 200, "epoch_size": 512, "epochs": 2}
 MIXED = {**SHORT, "hidden_channels": 8, "path_batch_size": 32}
+ANEW = {**MIXED, "from_pretrained": False}
 
 
 def chains(prefix, size, seed=0):
@@ -56,7 +57,7 @@ def test_the_default_is_a_mixture_that_reports_its_parts(mixed):
 
 @pytest.mark.parametrize("model", ["complex", "rgcn-distmult"])
 def test_a_mixture_is_the_weighted_sum_of_an_embedding_trained_as_if_alone(model):
-    run = relkg.train(SMALL, f"paths+{model}", mix_weight=0.25, **MIXED)
+    run = relkg.train(SMALL, f"paths+{model}", mix_weight=0.25, **ANEW)
     alone = relkg.train(SMALL, model, epochs=2, hidden_channels=8)
     assert_close(run.embeddings(), alone.embeddings(), rtol=0, atol=0)
     assert run.metrics["parts"][model]["test"]["mrr"] == alone.metrics["test"]["mrr"]
@@ -100,7 +101,7 @@ def test_resumes_exactly_after_any_epoch(model, epochs, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("epoch", [1, 2])
 def test_a_callback_stops_the_whole_run(epoch):
-    run = relkg.train(SMALL, callback=lambda r: r["epoch"] == epoch, mix_weight=0.4, **MIXED)
+    run = relkg.train(SMALL, callback=lambda r: r["epoch"] == epoch, mix_weight=0.4, **ANEW)
     assert len(run.history) == epoch and run.metrics["parts"]["complex"]["weight"] == 1
     with pytest.raises(ValueError, match="before its paths part was trained"):
         run.on(SMALL)
@@ -117,8 +118,10 @@ def test_a_target_relation_is_favoured_and_the_others_still_train():
     rows = random_facts(0, 120, [3000, 160])
     run = relkg.train(rows, "paths", target_relation="r1", **SHORT | {"epochs": 1, "epoch_size": 1})
     draw = trainer_of(run).objective.draw(64)
-    assert (draw.rel[~draw.is_typical] % 2).tolist() == [1] * 4  # One for each 32 of 128 triples.
-    assert (draw.rel % 2 == 0).sum() > 45
+    assert (draw.rel[~draw.is_typical, 0] % 2).tolist() == [
+        1
+    ] * 4  # One for each 32 of 128 triples.
+    assert (draw.rel[:, 0] % 2 == 0).sum() > 45
     assert run.on(rows[:500]).targets == []
 
 
@@ -157,8 +160,10 @@ def test_another_graph_of_unseen_entities(mixed, cli):
 def test_relations_match_by_name(mixed, family_run):
     only_second = mixed.on([("u", "second", "v"), ("v", "second", "w")]).graph
     assert {only_second.relations[rel] for rel in only_second.train.rel} == {"second"}
-    with pytest.raises(ValueError, match=r"Unknown relation 'secnd'\. Did you mean 'second'"):
+    with pytest.warns(UserWarning, match="not trained on: secnd"):
         mixed.on([("u", "secnd", "v")])
+    with pytest.raises(ValueError, match=r"Unknown relation 'secnd'\. Did you mean 'second'"):
+        relkg.train(chains("x", 50), **ANEW).on([("u", "secnd", "v")])
     with pytest.raises(ValueError, match="--model paths"):
         family_run.on("family")
 
@@ -184,7 +189,7 @@ def test_features_choose_the_default_and_must_come_along():
     data["a"].x = torch.randn(30, 3)
     data["a", "r", "a"].edge_index = torch.randint(30, (2, 200))
     data["empty"].num_nodes = 0
-    run = relkg.train(data, **MIXED)
+    run = relkg.train(data, **ANEW)
     assert run.settings.model == "paths+rgcn-complex" and run.model.paths.feature_channels == {0: 3}
     shifted = data.clone()
     shifted["a"].x += 5
@@ -207,7 +212,8 @@ def test_features_choose_the_default_and_must_come_along():
     ids=["one fact", "loops", "hub", "20,000 relations"],
 )
 def test_odd_graphs_train_and_answer(facts):
-    few = {"num_states": [4], "edge_budget": 50} if len(facts) > 10_000 else {}
+    few = {"num_states": [4], "edge_budget": 50, "from_pretrained": False}
+    few = few if len(facts) > 10_000 else {}
     run = relkg.train(facts, epochs=1, epoch_size=128, hidden_channels=2, **few)
     head, relation, tail = facts[-1]
     for query in (head, relation, None), (None, relation, tail), (head, None, tail):

@@ -36,6 +36,26 @@ def test_the_estimate_adds_up_the_steps_of_all_parts(minutes, expected, capsys, 
     assert f"should take up to about {expected} minutes" in capsys.readouterr().err
 
 
+def test_the_estimate_leaves_out_what_a_resumed_run_has_done(tmp_path, capsys, monkeypatch):
+    def interrupt(record):
+        if record["epoch"] == 4:
+            raise KeyboardInterrupt
+
+    options = {"epochs": 5, "validate_every": 1, "batch_size": 10**4, "hidden_channels": 4}
+    monkeypatch.setattr("pyg_relkg.runs.fitting.CHECKPOINT_SHARE", 1e9)
+    with pytest.raises(KeyboardInterrupt):
+        relkg.train(SMALL, "distmult", tmp_path, callback=interrupt, **options)
+    monkeypatch.setattr(Trainer, "seconds_for_a_step", lambda _: 600)
+    monkeypatch.setattr(course, "_seconds_for_a_triple", lambda *_: 0)
+    relkg.train(SMALL, "distmult", tmp_path, resume=True, **options)
+    assert "The rest of the run should take up to about 20 minutes" in capsys.readouterr().err
+
+
+def test_training_needs_no_stderr(monkeypatch):
+    monkeypatch.setattr("sys.stderr", None)
+    assert len(relkg.train(SMALL, "distmult", epochs=1, hidden_channels=4).history) == 1
+
+
 def test_a_log_gets_a_line_even_while_one_call_takes_long(capsys, monkeypatch):
     monkeypatch.setattr(progress, "LINE_SECONDS", 0.02)
     options = {"epochs": 2, "validate_every": 1, "hidden_channels": 8}
@@ -75,4 +95,5 @@ def test_a_time_limit_bounds_the_queries_that_a_large_graph_ranks(tmp_path, monk
     monkeypatch.setattr(prediction, "_top", lambda s, *a: sizes.append(len(s[0])) or top(s, *a))
     run = relkg.train(pd.concat([star, ring]), out=tmp_path, minutes=0.005, verbose=False, **SHORT)
     assert 95 <= len(run.graph.test) <= 105  # Without a limit, 600.
-    assert run.metrics["test"]["queries"] == 2 * len(run.graph.test) and sum(sizes) < 1600
+    assert run.metrics["test"]["queries"] == 2 * len(run.graph.test)
+    assert sum(sizes) < 1600 + 2 * 200  # The path model is also ranked beside the pretrained one.

@@ -11,7 +11,6 @@ from pyg_relkg.config.settings import Schedule
 from pyg_relkg.evaluation import rank_triples
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.paths.net import PathNet
-from pyg_relkg.nn.models.paths.profiles import Profiles
 from pyg_relkg.training.paths import objective as path_objective
 from pyg_relkg.training.paths.objective import PathObjective
 from pyg_relkg.training.paths.optimizer import PathOptimizer
@@ -51,16 +50,16 @@ def pair_of(triples):
     return triples.head.minimum(triples.tail) * 10_000 + triples.head.maximum(triples.tail)
 
 
-@pytest.mark.parametrize("lazy", [False, True])
-def test_hidden_edges_leave_no_trace(lazy):
-    graph, model = random_graph(nodes=60, size=700), tight_model()
+@pytest.mark.parametrize("lazy, counts", [(False, False), (True, False), (True, True)])
+def test_hidden_edges_leave_no_trace(lazy, counts):
+    graph, model = random_graph(nodes=60, size=700), tight_model(counts=counts)
     objective = PathObjective(model, graph, 32, 32, group=pair_of(graph.triples))
     draw, index = objective.draw(32), objective.graph
     before = copy.deepcopy(index.adjacency)
     rest = graph.triples[~graph.triples.isin(index.edges(draw.hidden), 60)]
 
     def scores(index):
-        found = model.propagate(Profiles(model.profiles, index, lazy), draw.anchor, draw.rel)
+        found = model.propagate(model.view(index, draw.counter, lazy), draw.anchor, draw.rel)
         return found.scores(torch.arange(60).expand(32, -1)), found.queries.log_rel
 
     with index.hiding(draw.hidden):
@@ -75,7 +74,7 @@ def test_a_draw_hides_the_groups_of_its_answers_and_asks_only_what_it_may():
     objective = PathObjective(tight_model(), graph, 16, 16, group=pair_of(triples), targets=asked)
     draw = objective.draw(16)
     query, place = draw.weight.nonzero(as_tuple=True)
-    answers = Triples(draw.anchor[query], draw.rel[query], draw.answer[query, place])
+    answers = Triples(draw.anchor[query], draw.rel[query, 0], draw.answer[query, place])
     assert len(answers) > 16
     assert answers.isin(triples[asked].with_reverse(3), 30).all()
     assert_close(draw.weight.sum(1), torch.ones(16))
@@ -83,10 +82,26 @@ def test_a_draw_hides_the_groups_of_its_answers_and_asks_only_what_it_may():
     assert torch.equal(draw.hidden.sort().values, objective.graph.edge_ids(expected).unique())
 
 
-def test_the_negatives_are_all_entities_but_the_answers():
-    graph, model = random_graph(), tight_model()
+def test_no_answer_is_in_the_counts_that_its_step_reads():
+    graph = random_graph(nodes=30, size=1200)
+    objective = PathObjective(tight_model(counts=True), graph, 16, 1000, pair_of(graph.triples))
+    asked = set()
+    for _ in range(90):
+        draw = objective.draw(16)
+        answers = Triples.of_queries(draw.anchor, draw.rel[:, 0], draw.answer)
+        counted = draw.counter.graph
+        assert not counted.has(objective.graph.edges(draw.hidden)).any()
+        assert objective.graph.has(answers).all() and not counted.has(answers).any()
+        assert 0.8 < counted.has(graph.triples).float().mean() < 0.97
+        asked.add(draw.counter)
+    assert len(asked) == 10
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_the_negatives_are_all_entities_but_the_answers(counts):
+    graph, model = random_graph(), tight_model(counts=counts)
     index, (anchor, rel, _) = model.index(graph), graph.triples[:20].stack()
-    found = model.propagate(Profiles(model.profiles, index), anchor, rel)
+    found = model.propagate(model.bind(graph).view, anchor, rel)
     nodes = torch.arange(graph.num_nodes).expand(20, -1)
     pairs = Triples(anchor.repeat_interleave(200), rel.repeat_interleave(200), nodes.flatten())
     is_answer = pairs.isin(graph.triples, 200).view(20, -1)
@@ -96,8 +111,9 @@ def test_the_negatives_are_all_entities_but_the_answers():
         assert_close(terms.logsumexp(1), scores.masked_fill(is_answer, -torch.inf).logsumexp(1))
 
 
-def test_the_loss_draws_nothing_and_lazy_profiles_change_nothing(monkeypatch):
-    objective = PathObjective(tight_model(), random_graph(), 16, 16, negatives=32)
+@pytest.mark.parametrize("counts", [False, True])
+def test_the_loss_draws_nothing_and_lazy_profiles_change_nothing(counts, monkeypatch):
+    objective = PathObjective(tight_model(counts=counts), random_graph(), 16, 16, negatives=32)
     draw, random_state = objective.draw(16), torch.get_rng_state()
     expected = loss_and_gradients(objective, draw)
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -106,7 +122,7 @@ def test_the_loss_draws_nothing_and_lazy_profiles_change_nothing(monkeypatch):
 
 
 def test_the_shares_of_ranks_add_up():
-    objective = PathObjective(tight_model(), random_graph(), 5, 5, negatives=32)
+    objective = PathObjective(tight_model(counts=True), random_graph(), 5, 5, negatives=32)
     draw = objective.draw(5)
     whole, shares = loss_and_gradients(objective, draw), []
     for rank in range(3):
@@ -119,7 +135,8 @@ def test_the_shares_of_ranks_add_up():
 
 def test_a_resumed_run_repeats_an_unbroken_one():
     graph, states = random_graph(), []
-    first, second = (trainer_for(PathObjective(tight_model(), graph, 16, 32), 2) for _ in range(2))
+    models = tight_model(counts=True), tight_model(counts=True)
+    first, second = (trainer_for(PathObjective(model, graph, 16, 32), 2) for model in models)
     first.fit(lambda record: states.append(copy.deepcopy(first.state())))
     second.restore(states[0])
     second.fit()
@@ -134,8 +151,7 @@ def test_nothing_is_learned_from_a_random_graph():
     for _ in range(10):
         draw = objective.draw(64)
         with objective.graph.hiding(draw.hidden), torch.no_grad():
-            profiles = Profiles(model.profiles, objective.graph)
-            found = model.propagate(profiles, draw.anchor, draw.rel)
+            found = model.propagate(model.view(objective.graph, None), draw.anchor, draw.rel)
             scores = found.scores(torch.arange(500).expand(64, -1)).final
         own = scores.gather(1, draw.answer[:, :1])
         ranks.append((scores > own).sum(1) + ((scores == own).sum(1) + 1) / 2)

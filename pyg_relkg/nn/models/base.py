@@ -102,6 +102,7 @@ class LinkModel(torch.nn.Module, ABC):
 
     reads_new_facts = False
     """Whether it can use facts and entities that came after training."""
+    reads_new_relations = False
 
     @abstractmethod
     def bind(self, graph: MessageGraph) -> Binding:

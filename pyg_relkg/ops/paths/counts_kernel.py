@@ -9,7 +9,7 @@ from numpy import ndarray as Array
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pyg_relkg.ops.cpu.jit import kernel, launch, sum_of_threads, zeros_by_thread
+from pyg_relkg.ops.cpu.jit import inline, kernel, launch, sum_of_threads, zeros_by_thread
 from pyg_relkg.ops.cpu.simd import Matrix, Rows
 from pyg_relkg.ops.paths.walk import Adjacency
 
@@ -46,6 +46,11 @@ class _EmbedCounts(torch.autograd.Function):
         return sum_of_threads(d_weight), None, None, None, None
 
 
+@inline
+def log1p(count: int) -> float:
+    return LOG1P[count] if count < len(LOG1P) else np.log1p(np.float32(count))
+
+
 @kernel
 def _embed(
     thread: int,
@@ -65,7 +70,7 @@ def _embed(
         for entry in range(ptr[i], ptr[i + 1]):
             row = start[i] + entry - ptr[i]
             c, rel = count[row], row_rel[row]
-            log_count[entry] = LOG1P[c] if c < len(LOG1P) else np.log1p(np.float32(c))
+            log_count[entry] = log1p(c)
             if c > 0:
                 total += weight[2 * rel] + weight[2 * rel + 1] * log_count[entry]
                 edges += c

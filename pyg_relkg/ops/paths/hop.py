@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.ops.dispatch import with_kernel
+from pyg_relkg.ops.paths.chains import Slots
 from pyg_relkg.ops.paths.walk import Edges, Reach
 
 MERIT_STEPS = 4096
@@ -24,6 +25,16 @@ class States(NamedTuple):
 
     query: Tensor  # [states]
     column: Tensor  # [states]
+
+
+class Weights(NamedTuple):
+    """A query's vector for a relation is ``mix[query] @ basis[rel]`` plus its slot's vector."""
+
+    basis: Tensor  # [relations, rank, width]
+    mix: Tensor  # [queries, rank]
+    by_slot: Tensor  # [pairs, width]
+    slots: Slots
+    asked: Tensor  # [queries], the number of the query's relation among the asked ones
 
 
 def level(merit: Tensor) -> Tensor:
@@ -65,8 +76,7 @@ def score_arrivals(
 @with_kernel
 def hop(
     x: Tensor,
-    basis: Tensor,
-    mix: Tensor,
+    weights: Weights,
     scale: Tensor,
     gate: Tensor,
     read: Tensor,
@@ -79,14 +89,13 @@ def hop(
 ) -> tuple[Tensor, Tensor, Tensor, States]:
     """Sends messages, adds their read-out to the scores, and gives the best entities a state.
 
-    An edge's message is ``x[state] * (mix[query] @ basis[rel]) * scale[kind]``. A target sums
+    An edge's message is ``x[state] * weight[query, rel] * scale[kind]``. A target sums
     the first half of the channels, and takes the maximum of zero and its messages in the second.
     Its aggregate is that, as ``a / sqrt(1 + |a|)``.
 
     Args:
         x: ``[states, width]``, what each state sends.
-        basis: ``[relations, rank, width]``.
-        mix: ``[queries, rank]``.
+        weights: Each query's vector for each relation.
         scale: ``[kinds, width]``.
         gate: ``[queries, width]``. Its product with an aggregate is the entity's gate.
         read: ``[queries, width]``. Its product with an aggregate adds to the entity's score.
@@ -102,9 +111,11 @@ def hop(
     """
     (num_queries, num_columns), half = score.shape, x.size(1) // 2
     query = torch.repeat_interleave(edges.ptr.diff(), output_size=len(edges.rel))
+    basis, mix, by_slot, slots, asked = weights
     pairs, pair = (query * len(basis) + edges.rel).unique(return_inverse=True)
-    of_pairs = mix.index_select(0, pairs // len(basis)).unsqueeze(1)
-    weight = (of_pairs @ basis.index_select(0, pairs % len(basis))).squeeze(1)
+    its_query, rel = pairs // len(basis), pairs % len(basis)
+    weight = (mix.index_select(0, its_query).unsqueeze(1) @ basis.index_select(0, rel)).squeeze(1)
+    weight = weight + by_slot.index_select(0, slots.pairs(asked[its_query], rel))
     message = x.index_select(0, edges.state) * weight.index_select(0, pair)
     message = message * scale.index_select(0, edges.kind)  # [edges, width]
 

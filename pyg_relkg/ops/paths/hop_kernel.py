@@ -23,7 +23,7 @@ from pyg_relkg.ops.cpu.jit import (
     zeros_by_thread,
 )
 from pyg_relkg.ops.cpu.simd import Matrix, Row, Rows, absolute, channel_sum, halves, maximum, sqrt
-from pyg_relkg.ops.paths.hop import MAX_LEVEL, MERIT_STEPS, States
+from pyg_relkg.ops.paths.hop import MAX_LEVEL, MERIT_STEPS, States, Weights
 from pyg_relkg.ops.paths.walk import Edges, Reach
 
 NO_STATE, CHOSEN = -1, -2
@@ -36,8 +36,7 @@ def score_arrivals(*arguments: Any) -> Tensor:
 
 def hop(
     x: Tensor,
-    basis: Tensor,
-    mix: Tensor,
+    weights: Weights,
     scale: Tensor,
     gate: Tensor,
     read: Tensor,
@@ -55,8 +54,9 @@ def hop(
     states = States(query, F.pad(states.column, (0, len(query) - len(x))))
     # The kernel enters the new states into `state` and `states.column`.
     choice = len(x) + added.cumsum(0) - added, by_gate, by_score, states.column
-    weights = basis, mix, scale, gate, read
-    score, aggregate, logit = _Hop.apply(x, *weights, score, edges, size, state, choice)
+    basis, mix, by_slot, slots, asked = weights
+    inputs, layout = (x, basis, mix, by_slot, scale, gate, read), (*edges, size, state)
+    score, aggregate, logit = _Hop.apply(*inputs, score, layout, (*slots, asked), choice)
     return score, aggregate, logit, states
 
 
@@ -97,25 +97,26 @@ class _Hop(torch.autograd.Function):
         x: Tensor,
         basis: Tensor,
         mix: Tensor,
+        by_slot: Tensor,
         scale: Tensor,
         gate: Tensor,
         read: Tensor,
         score: Tensor,
-        edges: Edges,
-        size: Tensor,
-        state: Tensor,
+        layout: tuple[Tensor, ...],
+        slots: tuple[Tensor, ...],
         choice: tuple[Tensor, int, int, Tensor],
     ) -> tuple[Tensor, Tensor, Tensor]:
-        ctx.save_for_backward(x, basis, mix, scale, gate, read)
-        ctx.layout = *edges, size, state
-        threads, num_states = num_threads(len(size)), len(choice[-1])
+        ctx.save_for_backward(x, basis, mix, by_slot, scale, gate, read)
+        ctx.layout, ctx.slots = layout, slots
+        threads, num_states = num_threads(len(mix)), len(choice[-1])
         score = score.clone(memory_format=torch.contiguous_format)
         aggregate, logit = x.new_empty(num_states, x.size(1)), x.new_empty(num_states)
         launch(
             _hop,
-            len(size),
-            as_rows(x, basis, scale, gate, read),
+            len(mix),
+            as_rows(x, basis, by_slot, scale, gate, read),
             mix,
+            slots,
             ctx.layout,
             choice,
             np.full((threads, len(basis)), -1),
@@ -133,30 +134,31 @@ class _Hop(torch.autograd.Function):
     def backward(
         ctx: Any, d_score: Tensor, d_aggregate: Tensor, d_logit: Tensor
     ) -> tuple[Tensor | None, ...]:
-        x, basis, mix, scale, gate, read = ctx.saved_tensors
+        x, basis, mix, by_slot, scale, gate, read = ctx.saved_tensors
         threads, edge_ptr = num_threads(len(mix)), ctx.layout[0]
         d_x, d_mix, d_gate, d_read = (x.new_zeros(each.shape) for each in (x, mix, gate, read))
-        d_basis, d_scale = zeros_by_thread(len(mix), basis), zeros_by_thread(len(mix), scale)
+        d_tables = [zeros_by_thread(len(mix), table) for table in (basis, by_slot, scale)]
         by_relation = x.new_empty(2, threads, len(basis), x.size(1))
         by_column = x.new_empty(2, threads, d_score.size(1), x.size(1))
         longest = max(d_score.size(1), int(edge_ptr.diff().max()))
         launch(
             _hop_backward,
             len(mix),
-            as_rows(x, basis, scale, gate, read),
+            as_rows(x, basis, by_slot, scale, gate, read),
             mix,
+            ctx.slots,
             ctx.layout,
-            len(scale),
+            (len(by_slot), len(scale)),
             np.full((threads, len(basis)), -1),
             np.empty((threads, 3, longest + 1), np.uint32),
             as_rows(*by_relation, *by_column),
             d_score,
             d_logit,
-            as_rows(d_aggregate, d_x, d_basis, d_scale, d_gate, d_read),
+            as_rows(d_aggregate, d_x, *d_tables, d_gate, d_read),
             d_mix,
         )
-        d_basis, d_scale = sum_of_threads(d_basis), sum_of_threads(d_scale)
-        return d_x, d_basis, d_mix, d_scale, d_gate, d_read, d_score, None, None, None, None
+        d_basis, d_by_slot, d_scale = map(sum_of_threads, d_tables)
+        return d_x, d_basis, d_mix, d_by_slot, d_scale, d_gate, d_read, d_score, None, None, None
 
 
 @kernel
@@ -213,10 +215,17 @@ def _combine(total: Row, message: Row) -> Row:
 
 
 @inline
-def _relation_weight(basis: Matrix, mix: Array, query: int, rel: int) -> Row:
-    rank = mix.shape[1]
-    weight = basis[rel * rank] * mix[query, 0]
-    for i in range(1, rank):
+def _pair(slots: tuple, query: int, rel: int) -> int:
+    of_relation, first, asked = slots
+    return first[asked[query]] + of_relation[asked[query], rel]
+
+
+@inline
+def _relation_weight(
+    basis: Matrix, mix: Array, by_slot: Matrix, slots: tuple, query: int, rel: int
+) -> Row:
+    weight, rank = by_slot[_pair(slots, query, rel)], mix.shape[1]
+    for i in range(rank):
         weight += basis[rel * rank + i] * mix[query, i]
     return weight
 
@@ -257,6 +266,7 @@ def _hop(
     threads: int,
     inputs: tuple,
     mix: Array,
+    slots: tuple,
     layout: tuple,
     choice: tuple,
     last_queries: Array,
@@ -267,7 +277,7 @@ def _hop(
     aggregate: Matrix,
     logit: Array,
 ) -> None:
-    x, basis, scale, gate, read = inputs
+    x, basis, by_slot, scale, gate, read = inputs
     edge_ptr, sender, rel, kind, target, sizes, states = layout
     first_new, by_gate, by_score, state_column = choice
     # This thread's first rows of `total` and `weight`, and the query that each weight is for.
@@ -281,7 +291,9 @@ def _hop(
         for edge in range(np.uint32(edge_ptr[query]), np.uint32(edge_ptr[query + 1])):
             if last_query[np.uint32(rel[edge])] != query:
                 last_query[rel[edge]] = query
-                weight[relations + rel[edge]] = _relation_weight(basis, mix, query, rel[edge])
+                weight[relations + rel[edge]] = _relation_weight(
+                    basis, mix, by_slot, slots, query, rel[edge]
+                )
             message = x[sender[edge]] * weight[relations + rel[edge]] * scale[kind[edge]]
             total[own + target[edge]] = _combine(total[own + target[edge]], message)
 
@@ -311,8 +323,9 @@ def _hop_backward(
     threads: int,
     inputs: tuple,
     mix: Array,
+    slots: tuple,
     layout: tuple,
-    num_kinds: int,
+    lengths: tuple,
     last_queries: Array,
     lists: Array,
     scratch: tuple,
@@ -321,10 +334,11 @@ def _hop_backward(
     grads: tuple,
     d_mix: Array,
 ) -> None:
-    x, basis, scale, gate, read = inputs
+    x, basis, by_slot, scale, gate, read = inputs
     edge_ptr, sender, rel, kind, target, sizes, states = layout
     weight, d_weight, total, d_total = scratch
-    d_aggregate, d_x, d_basis, d_scale, d_gate, d_read = grads
+    d_aggregate, d_x, d_basis, d_by_slot, d_scale, d_gate, d_read = grads
+    num_pairs, num_kinds = lengths
     own, relations = thread * d_scores.shape[1], thread * last_queries.shape[1]
     last_query, rank = last_queries[thread], mix.shape[1]
     columns, edges, rels = lists[thread, 0], lists[thread, 1], lists[thread, 2]
@@ -347,7 +361,9 @@ def _hop_backward(
             if last_query[np.uint32(rel[edge])] != query:
                 last_query[rel[edge]], rels[num_rels] = query, rel[edge]
                 num_rels += 1
-                weight[relations + rel[edge]] = _relation_weight(basis, mix, query, rel[edge])
+                weight[relations + rel[edge]] = _relation_weight(
+                    basis, mix, by_slot, slots, query, rel[edge]
+                )
                 d_weight[relations + rel[edge]] = 0
             message = x[sender[edge]] * weight[relations + rel[edge]] * scale[kind[edge]]
             total[own + target[edge]] = _combine(total[own + target[edge]], message)
@@ -377,6 +393,7 @@ def _hop_backward(
 
         for i in range(num_rels):
             grad = d_weight[relations + rels[i]]
+            d_by_slot[thread * num_pairs + _pair(slots, query, rels[i])] += grad
             for j in range(rank):
                 d_basis[(relations + rels[i]) * rank + j] += grad * mix[query, j]
                 d_mix[query, j] += channel_sum(grad * basis[rels[i] * rank + j])

@@ -27,16 +27,16 @@ def update(
         aggregate: ``[states, width]``.
         weight: ``[2 * width, width]``.
         norm: ``[2, width]``, the scale and the shift of the normalisation.
-        context: A table of rows.
-        bias: Another.
-        read: A third, to multiply the new state with.
-        index: ``[3, states]``, each state's row in those three.
+        context: ``[states, width]``.
+        bias: A table of rows.
+        read: Another, to multiply the new state with.
+        index: ``[2, states]``, each state's row in those two.
 
     Returns:
         The ``[states, width]`` states, and their ``[states]`` products with ``read``.
     """
     h = F.pad(h, (0, 0, 0, len(aggregate) - len(h)))
-    context, bias, read = map(F.embedding, index, (context, bias, read))
+    bias, read = map(F.embedding, index, (bias, read))
     total = torch.cat([aggregate, h], 1) @ weight + context + bias
     h = h + F.layer_norm(total, total.shape[1:], norm[0], norm[1], EPSILON).relu()
     return h, (h * read).sum(1)

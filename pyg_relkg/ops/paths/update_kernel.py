@@ -40,14 +40,15 @@ class _Update(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_out: Tensor, d_readout: Tensor) -> tuple[Tensor | None, ...]:
         index, *inputs = ctx.saved_tensors
-        h, aggregate, *shared = inputs
-        transposed = shared[0].unflatten(0, (2, -1)).mT
-        d_h, d_aggregate = h.new_empty(h.shape), h.new_empty(aggregate.shape)
-        d_shared = [zeros_by_thread(len(d_out), table) for table in shared]
-        sizes = *h.shape, tuple(map(len, shared[2:]))
-        rows = as_rows(*inputs, transposed), as_rows(d_out, d_h, d_aggregate, *d_shared)
+        h, aggregate, weight, norm, _, bias, read = inputs
+        transposed = weight.unflatten(0, (2, -1)).mT
+        d_h, d_aggregate, d_context = (h.new_empty(x.shape) for x in (h, aggregate, aggregate))
+        d_shared = [zeros_by_thread(len(d_out), table) for table in (weight, norm, bias, read)]
+        sizes = *h.shape, (len(bias), len(read))
+        rows = as_rows(*inputs, transposed), as_rows(d_out, d_h, d_aggregate, d_context, *d_shared)
         launch(_update_backward, len(d_out), *sizes, index, d_readout, *rows)
-        return None, d_h, d_aggregate, *map(sum_of_threads, d_shared)
+        d_weight, d_norm, d_bias, d_read = map(sum_of_threads, d_shared)
+        return None, d_h, d_aggregate, d_weight, d_norm, d_context, d_bias, d_read
 
 
 @inline
@@ -73,13 +74,13 @@ def _update(
     h, aggregate, weight, norm, context, bias, read = inputs
     for start in range(thread * BLOCK, len(readout), threads * BLOCK):
         for i in range(start, min(start + BLOCK, len(readout))):
-            total = product(aggregate, i, weight, 0) + context[index[0, i]] + bias[index[1, i]]
+            total = product(aggregate, i, weight, 0) + context[i] + bias[index[0, i]]
             if i < num_old:
                 total += product(h, i, weight, width)
             state = maximum(_normalize(total, width)[0] * norm[0] + norm[1], 0)
             if i < num_old:
                 state += h[i]
-            out[i], readout[i] = state, channel_sum(state * read[index[2, i]])
+            out[i], readout[i] = state, channel_sum(state * read[index[1, i]])
 
 
 @kernel
@@ -94,18 +95,18 @@ def _update_backward(
     inputs: tuple,
     grads: tuple,
 ) -> None:
-    num_contexts, num_biases, num_reads = lengths
+    num_biases, num_reads = lengths
     h, aggregate, weight, norm, context, bias, read, transposed = inputs
-    d_out, d_h, d_aggregate, d_weight, d_norm, d_context, d_bias, d_read = grads
+    d_out, d_h, d_aggregate, d_context, d_weight, d_norm, d_bias, d_read = grads
     for start in range(thread * BLOCK, len(d_readout), threads * BLOCK):
         for i in range(start, min(start + BLOCK, len(d_readout))):
-            total = product(aggregate, i, weight, 0) + context[index[0, i]] + bias[index[1, i]]
+            total = product(aggregate, i, weight, 0) + context[i] + bias[index[0, i]]
             if i < num_old:
                 total += product(h, i, weight, width)
             normal, factor = _normalize(total, width)
             state = maximum(normal * norm[0] + norm[1], 0)
 
-            d_state = d_out[i] + read[index[2, i]] * d_readout[i]
+            d_state = d_out[i] + read[index[1, i]] * d_readout[i]
             d_active = d_state * (state > 0)
             d_norm[2 * thread] += d_active * normal
             d_norm[2 * thread + 1] += d_active
@@ -113,16 +114,15 @@ def _update_backward(
             along = normal * channel_sum(d_normal * normal) + channel_sum(d_normal)
             d_total = (d_normal - along * (1 / width)) * factor
 
-            d_context[thread * num_contexts + index[0, i]] += d_total
-            d_bias[thread * num_biases + index[1, i]] += d_total
-            d_aggregate[i] = d_total  # Kept there for the products below.
+            d_context[i] = d_total
+            d_bias[thread * num_biases + index[0, i]] += d_total
             if i < num_old:
                 d_h[i], state = d_state, state + h[i]
-            d_read[thread * num_reads + index[2, i]] += state * d_readout[i]
+            d_read[thread * num_reads + index[1, i]] += state * d_readout[i]
 
         for i in range(start, min(start + BLOCK, num_old)):
-            add_outer(h, i, d_aggregate[i], d_weight, (2 * thread + 1) * width)
-            d_h[i] += product(d_aggregate, i, transposed, width)
+            add_outer(h, i, d_context[i], d_weight, (2 * thread + 1) * width)
+            d_h[i] += product(d_context, i, transposed, width)
         for i in range(start, min(start + BLOCK, len(d_readout))):
-            add_outer(aggregate, i, d_aggregate[i], d_weight, 2 * thread * width)
-            d_aggregate[i] = product(d_aggregate, i, transposed, 0)
+            add_outer(aggregate, i, d_context[i], d_weight, 2 * thread * width)
+            d_aggregate[i] = product(d_context, i, transposed, 0)

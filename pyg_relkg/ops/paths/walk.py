@@ -69,6 +69,15 @@ def rows_of(graph: Adjacency, node: Tensor) -> tuple[Tensor, Tensor]:
     return expand_ranges(start, graph.node_ptr[node + 1] - start)
 
 
+def first_edges(graph: Adjacency, row: Tensor, taken: Tensor) -> tuple[Tensor, Tensor]:
+    """The first ``taken`` visible edges of each row, as (the row's position, the edge)."""
+    num_hidden = graph.row_ptr[row + 1] - graph.row_ptr[row] - graph.row_count[row]
+    in_row, edge = expand_ranges(graph.row_ptr[row].long(), (taken + num_hidden) * (taken > 0))
+    visible = ~graph.hidden[edge]
+    followed = (visible & (_sum_before(visible.long(), in_row) < taken[in_row])).nonzero().view(-1)
+    return in_row[followed], edge[followed]
+
+
 def row_buckets(graph: Adjacency, node: Tensor, rel: Tensor) -> Tensor:
     """The bucket of how many edges of ``rel[i]`` leave ``node[i]``."""
     owner, row = rows_of(graph, node)
@@ -111,11 +120,7 @@ def follow(
     query = torch.repeat_interleave(senders.ptr.diff(), output_size=len(senders.node))[sender]
     capped = graph.row_count[row].clamp(max=cap).long()
     taken = capped.minimum(num_edges[query] - _sum_before(capped, query)).clamp(min=0)
-    num_hidden = graph.row_ptr[row + 1] - graph.row_ptr[row] - graph.row_count[row]
-    in_row, edge = expand_ranges(graph.row_ptr[row].long(), (taken + num_hidden) * (taken > 0))
-    visible = ~graph.hidden[edge]
-    followed = (visible & (_sum_before(visible.long(), in_row) < taken[in_row])).nonzero().view(-1)
-    in_row, edge = in_row[followed], edge[followed]
+    in_row, edge = first_edges(graph, row, taken)
     query = query[in_row]
 
     edge_rel = graph.row_rel[row[in_row]]

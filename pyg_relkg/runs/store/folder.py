@@ -91,6 +91,8 @@ def lag_files(lag: Lag) -> dict[str, bytes]:
     """The lag's file, unless it would be empty."""
     tensors = {name: getattr(lag, name).stack() for name in LAG_TRIPLES}
     tensors["untrained"] = lag.untrained
+    if lag.new_relations:
+        tensors["new_relations"] = torch.tensor(lag.new_relations)
     has_any = any(tensor.numel() for tensor in tensors.values())
     return {LAG: safetensors.torch.save(_plain(tensors))} if has_any else {}
 
@@ -129,6 +131,11 @@ class RunFolder:
 
     def exists(self) -> bool:
         return self._file(MANIFEST).is_file()
+
+    def has_traces(self) -> bool:
+        """Whether this is a run, or what is left of one, and so no folder of data."""
+        own = MANIFEST, NAMES, GRAPH, MODEL, *CHECKPOINTS, CALIBRATION, LOG, STAGING
+        return self.path.is_dir() and any((self.path / name).exists() for name in own)
 
     def manifest(self) -> Manifest:
         if not self.exists():
@@ -189,7 +196,8 @@ class RunFolder:
         if LAG in self.manifest()["sha256"]:
             saved = safetensors.torch.load(self.read(LAG))
             late, added, removed, withheld = (Triples(*saved[name]) for name in LAG_TRIPLES)
-            return Lag(late, added, removed, withheld, saved["untrained"])
+            new_relations = int(saved.get("new_relations", 0))
+            return Lag(late, added, removed, withheld, saved["untrained"], new_relations)
         with safetensors.safe_open(self._file(GRAPH), "pt") as file:
             if "untrained" not in file.keys():  # noqa: SIM118, as it is no dict.
                 return Lag()

@@ -39,8 +39,9 @@ def assert_close(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_kernels_and_definitions_give_one_model(monkeypatch):
-    graph, model = random_graph(), tight_model()
+@pytest.mark.parametrize("counts", [False, True])
+def test_kernels_and_definitions_give_one_model(counts, monkeypatch):
+    graph, model = random_graph(), tight_model(counts=counts)
     queries, upstream = random_queries(graph), torch.randn(20, NODES) / 20
 
     def run():
@@ -53,16 +54,18 @@ def test_kernels_and_definitions_give_one_model(monkeypatch):
     assert_close(with_kernels, run())
 
 
-def test_it_runs_in_double_precision():
-    graph, model = random_graph(), tight_model()
+@pytest.mark.parametrize("counts", [False, True])
+def test_it_runs_in_double_precision(counts):
+    graph, model = random_graph(), tight_model(counts=counts)
     queries = random_queries(graph)
     single, double = model(graph, *queries), model.double()(graph, *queries)
     assert double.dtype == torch.float64
     assert_close(single, double.float())
 
 
-def test_all_forms_of_candidates_agree(monkeypatch):
-    graph, model = random_graph(), tight_model()
+@pytest.mark.parametrize("counts", [False, True])
+def test_all_forms_of_candidates_agree(counts, monkeypatch):
+    graph, model = random_graph(), tight_model(counts=counts)
     queries = random_queries(graph)
     expected = model(graph, *queries)
     monkeypatch.setattr(net, "QUERIES_AT_ONCE", 7)

@@ -26,10 +26,12 @@ class Mixture(LinkModel):
         weight: The share of ``embedding``. At 0 or 1 the other part scores no query.
         gate: Corrects the sum for each relation and anchor. ``train`` fits one on validation.
         untrained: Marks the entities that ``embedding`` does not know. ``paths`` answers for them.
+        untrained_relations: The same for relations, reverses included.
     """
 
     weight: Tensor
     untrained: Tensor | None
+    untrained_relations: Tensor | None
 
     def __init__(
         self,
@@ -38,12 +40,15 @@ class Mixture(LinkModel):
         weight: float = 0.5,
         gate: MixGate | None = None,
         untrained: Tensor | None = None,
+        untrained_relations: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.paths, self.embedding, self.gate = paths, embedding, gate
         self.reads_new_facts = paths.reads_new_facts
+        self.reads_new_relations = paths.reads_new_relations
         self.register_buffer("weight", torch.tensor(float(weight)))
         self.register_buffer("untrained", untrained, persistent=False)
+        self.register_buffer("untrained_relations", untrained_relations, persistent=False)
 
     @property
     def share(self) -> float:
@@ -78,12 +83,13 @@ class _MixtureBinding(Binding):
     def __init__(self, model: Mixture, graph: MessageGraph, larger: MessageGraph) -> None:
         self.paths, self.embedding = model.paths.bind(larger), model.embedding.bind(graph)
         self.weight, self.untrained = model.share, model.untrained
+        self.untrained_relations = model.untrained_relations
         self.uses_paths = self.weight < 1
         self.gate = None if model.gate is None or model.gate.is_zero else model.gate
         self.index = None if self.gate is None else PathGraph.of(larger)
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
-        if self.weight in (0, 1) and self.untrained is None:
+        if self.weight in (0, 1) and self.untrained is None and self.untrained_relations is None:
             return (self.embedding if self.weight else self.paths).prepare(anchor, rel)
         with_parts = self.prepare_parts(anchor, rel)
         return lambda candidates: with_parts(candidates)[0]
@@ -94,7 +100,10 @@ class _MixtureBinding(Binding):
 
         def with_parts(candidates: Tensor | None) -> list[Tensor]:
             paths, embedding = (scores(candidates) for scores in prepared)
-            return [mix(paths, embedding, candidates), paths, embedding]
+            mixed = mix(paths, embedding, candidates)
+            if self.untrained_relations is not None:
+                mixed = paths.where(self.untrained_relations[rel].unsqueeze(1), mixed)
+            return [mixed, paths, embedding]
 
         if self.untrained is None:
             return with_parts
@@ -143,7 +152,10 @@ class _MixtureBinding(Binding):
         return vectors.masked_fill(self.untrained[ids].unsqueeze(1), torch.nan)
 
     def relation_vectors(self) -> Tensor | None:
-        return self.embedding.relation_vectors()
+        vectors, is_new = self.embedding.relation_vectors(), self.untrained_relations
+        if vectors is None or is_new is None:
+            return vectors
+        return vectors.masked_fill(is_new[: len(vectors)].unsqueeze(1), torch.nan)
 
 
 def _with_untrained(with_parts: PartScores, anchor: Tensor, untrained: Tensor) -> PartScores:

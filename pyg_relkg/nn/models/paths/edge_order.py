@@ -6,6 +6,7 @@ from torch import Tensor
 from pyg_relkg.neighbors import MessageGraph
 
 GOLDEN_RATIO = (5**0.5 - 1) / 2
+MIXERS = 0x2545F4914F6CDD1D, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
 
 
 class EdgeOrder:
@@ -45,11 +46,27 @@ class EdgeOrder:
         own = (unmixed - self._seed(source, rel)) & (self._size - 1)
         return own if self._ids is None else self._ids[1][own + place % self._blocks * self._size]
 
+    def lots(self, source: Tensor, rel: Tensor, target: Tensor) -> Tensor:
+        """A pseudo-random number below 2^41 for each edge. Edges of new entities come last."""
+        own = target if self._ids is None else self._ids[0][target]
+        lots = scrambled((self._seed(source, rel) << 32) + own) % (1 << 40)
+        if self.is_old is None:
+            return lots
+        return lots.where(self.is_old[source] & self.is_old[target], lots + (1 << 40))
+
     def _seed(self, source: Tensor, rel: Tensor) -> Tensor:
         if self._ids is not None:
             source = self._ids[0][source]
             rel = rel.where(rel < self._relations, rel - self._relations + self._first_relations)
         return source.long() * (2 * self._first_relations) + rel
+
+
+def scrambled(x: Tensor) -> Tensor:
+    """Scatters integers over 64 bits, so that sums of different sets of them differ."""
+    for mixer in MIXERS:
+        x = (x + 1) * mixer
+        x ^= (x >> 32) & 0xFFFFFFFF
+    return x
 
 
 def _first_ids(graph: MessageGraph, counts: list[int]) -> Tensor:

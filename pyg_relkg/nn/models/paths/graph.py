@@ -11,14 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_relkg.neighbors import MessageGraph
-from pyg_relkg.nn.models.paths.edge_order import EdgeOrder
+from pyg_relkg.nn.models.paths.edge_order import EdgeOrder, scrambled
 from pyg_relkg.ops.basic import expand_ranges, find_keys, key_ranges, pointers, sorted_distinct
 from pyg_relkg.ops.paths.walk import Adjacency, bucket_of, contains, row_buckets, rows_of
 from pyg_relkg.triples import Triples, check_key_size, reverse_relation
 
 FIXED_SAMPLE_SIZE = 512
 """This many entities, always the same, help to normalise each query's scores."""
-MIXERS = 0x2545F4914F6CDD1D, 0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35
 
 
 class Sample(NamedTuple):
@@ -58,7 +57,7 @@ class PathGraph:
 
         # A key is a row, and then the target's place in that row's order: see `_key`.
         self._order = EdgeOrder(graph)
-        self._span = self._order.span
+        self._span, self.lots, self.is_old = self._order.span, self._order.lots, self._order.is_old
         check_key_size(max(graph.num_nodes, self._span // 2), 4 * graph.num_relations)
         both = graph.triples, graph.triples.flip(self.num_relations)
         self._keys = sorted_distinct(torch.cat([self._key(p.head, p.rel, p.tail) for p in both]))
@@ -104,8 +103,10 @@ class PathGraph:
         own = torch.zeros_like(nodes) if self.node_type is None else self.node_type.long()
         for features in self.features:
             own = (nodes + (1 << 32)).where(features.covers(nodes), own)
-        rows = _hash(graph.row_rel.long() << 32 | graph.row_ptr.diff())
-        code = _hash(-1 - own).index_add_(0, torch.repeat_interleave(graph.node_ptr.diff()), rows)
+        rows = scrambled(graph.row_rel.long() << 32 | graph.row_ptr.diff())
+        code = scrambled(-1 - own).index_add_(
+            0, torch.repeat_interleave(graph.node_ptr.diff()), rows
+        )
         codes, kind = code.unique(return_inverse=True)
         first = torch.full_like(codes, self.num_nodes).scatter_reduce_(0, kind, nodes, "amin")
         return first, F.pad(kind.int(), (0, 1))
@@ -144,10 +145,9 @@ class PathGraph:
             return row_buckets(self.adjacency, node.flatten(), rel).view(node.shape)
         distinct, place = rel.unique(return_inverse=True)
         if 2 * len(node) > self.num_nodes:  # These relations have fewer rows than these entities.
-            ptr, rows, owners = self._by_relation
-            slot, at = expand_ranges(ptr[distinct], ptr[distinct + 1] - ptr[distinct])
+            slot, row, owner = self.rows_of_relations(distinct)
             table = self.adjacency.row_bucket.new_zeros(len(distinct), self.num_nodes)
-            table[slot, owners[at]] = self.adjacency.row_bucket[rows[at]]
+            table[slot, owner] = self.adjacency.row_bucket[row]
             return table[:, node].index_select(0, place)
         slot = rel.new_full((2 * self.num_relations,), len(distinct))  # A spare one for the rest.
         slot[distinct] = torch.arange(len(distinct), device=self.device)
@@ -156,9 +156,15 @@ class PathGraph:
         table[slot[self.adjacency.row_rel[row]], owner] = self.adjacency.row_bucket[row]
         return table.index_select(0, place)
 
+    def rows_of_relations(self, rel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows of some relations, as (the position in ``rel``, the row, its entity)."""
+        ptr, rows, owners = self.by_relation
+        position, at = expand_ranges(ptr[rel], ptr[rel + 1] - ptr[rel])
+        return position, rows[at], owners[at].long()
+
     @cached_property
     @torch.inference_mode(False)
-    def _by_relation(self) -> tuple[Tensor, Tensor, Tensor]:
+    def by_relation(self) -> tuple[Tensor, Tensor, Tensor]:
         """Where each relation's rows start; the rows; and their entities."""
         rel, rows = self.adjacency.row_rel.long().sort(stable=True)
         owners = torch.repeat_interleave(self.adjacency.node_ptr.diff())[rows]
@@ -184,7 +190,7 @@ class PathGraph:
     def fixed_sample(self) -> Sample:
         """A sample of the graph's first entities, which unrelated facts leave as it is."""
         generator, targets = torch.Generator().manual_seed(0), self.adjacency.target
-        if (is_old := self._order.is_old) is None or not is_old.any():
+        if (is_old := self.is_old) is None or not is_old.any():
             return self.sample(FIXED_SAMPLE_SIZE, generator)
         targets = targets[is_old[self.edges(slice(None)).edge_index].all(0)]
         return self._sample(FIXED_SAMPLE_SIZE, generator, is_old.nonzero().view(-1), targets)
@@ -207,10 +213,14 @@ class PathGraph:
     def without(self, facts: Triples) -> "PathGraph":
         """A copy in which these facts and their reverses hide, as far as the graph has them."""
         edges = Triples.cat([facts, Triples(facts.tail, self.reverse(facts.rel), facts.head)])
+        return self.without_edges(self.edge_ids(edges[self.has(edges)]).unique())
+
+    def without_edges(self, ids: Tensor) -> "PathGraph":
+        """A copy in which these visible edges hide. List each once, and its reverse too."""
         own, graph = copy.copy(self), self.adjacency
         changing = "hidden", "row_count", "row_bucket"
+        own.by_relation = self.by_relation  # Sorted once for all copies.
         own.adjacency = graph._replace(**{name: getattr(graph, name).clone() for name in changing})
-        ids = self.edge_ids(edges[self.has(edges)]).unique()
         own.hide(ids)
         own.lacks_hidden = True
         return own
@@ -245,11 +255,3 @@ class PathGraph:
 
     def _key(self, source: Tensor, rel: Tensor, target: Tensor) -> Tensor:
         return self._row(source, rel) * self._span + self._order.place(source, rel, target)
-
-
-def _hash(x: Tensor) -> Tensor:
-    """Scatters integers over 64 bits, so that sums of different sets of them differ."""
-    for mixer in MIXERS:
-        x = (x + 1) * mixer
-        x ^= (x >> 32) & 0xFFFFFFFF
-    return x

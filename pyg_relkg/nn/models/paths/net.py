@@ -1,7 +1,10 @@
 import copy
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import ModuleList
 from torch_geometric.nn.inits import reset
@@ -9,17 +12,22 @@ from torch_geometric.nn.inits import reset
 from pyg_relkg._utils.contexts import without_autocast
 from pyg_relkg.neighbors import MessageGraph
 from pyg_relkg.nn.models.base import Binding, LinkModel, Reason, Scores
+from pyg_relkg.nn.models.paths.counting import Counter
 from pyg_relkg.nn.models.paths.graph import PathGraph
 from pyg_relkg.nn.models.paths.layer import PathLayer
 from pyg_relkg.nn.models.paths.profiles import ProfileEncoder, Profiles
 from pyg_relkg.nn.models.paths.propagation import Frontier, Propagation
-from pyg_relkg.nn.models.paths.queries import Queries, QueryEncoder
+from pyg_relkg.nn.models.paths.queries import Queries, View
+from pyg_relkg.nn.models.paths.reader import CountReader
 from pyg_relkg.nn.models.paths.reasons import weighed_paths
-from pyg_relkg.nn.models.paths.scores import PathScores, Reached
+from pyg_relkg.nn.models.paths.scores import PathScores, joined
 from pyg_relkg.nn.models.paths.search import TracedHop
+from pyg_relkg.nn.models.paths.tables import QueryEncoder
 from pyg_relkg.ops.basic import check_range
 from pyg_relkg.triples import Triples
 
+WEIGHTS = Path(__file__).with_name("pretrained.safetensors")
+PRETRAINED_WIDTH, PRETRAINED_HOPS = 32, 6
 MAX_QUERY_RANK, BASIS_ROWS = 16, 1 << 14
 FIRST_HOP_ROWS = 8
 """One relation of a hub may take this part of the first hop's budget."""
@@ -45,6 +53,10 @@ class PathNet(LinkModel):
     the profile with the query, plus read-outs of each :math:`a_v` and of the last :math:`h_v`.
     It estimates :math:`\log P(r, t \mid h)` for a missing fact, so relations can be compared.
 
+    The vectors :math:`w` and the profiles come from a learned table for each relation, from a
+    network that reads :func:`count_relations`, or from the sum of both. The network alone needs no
+    training on a graph: see :meth:`pretrained`.
+
     Args:
         num_relations: The number of relations, without reverses.
         hidden_channels: The width of a state. Multiples of 16 are the quickest.
@@ -57,6 +69,9 @@ class PathNet(LinkModel):
         eval_factor: In evaluation mode, multiplies ``num_states`` and ``edge_budget``.
         num_node_types: The number of node types.
         feature_channels: The number of features of each node type that has any.
+        counts: Whether it has the network that reads counts.
+        tables: Whether it has tables for each relation. Beside the network they start with no
+            effect. Only they read node types and features.
 
     Example:
         >>> facts = Triples(head=tensor([0, 1]), rel=tensor([0, 1]), tail=tensor([1, 2]))
@@ -84,6 +99,8 @@ class PathNet(LinkModel):
         eval_factor: int = 1,
         num_node_types: int = 1,
         feature_channels: Mapping[int, int] | None = None,
+        counts: bool = False,
+        tables: bool = True,
     ) -> None:
         super().__init__()
         sizes = {
@@ -102,6 +119,8 @@ class PathNet(LinkModel):
             raise ValueError(
                 f"Expected 'num_states' to have a positive number for each hop (got {num_states})"
             )
+        if not (counts or tables):
+            raise ValueError("Expected at least one of 'counts' and 'tables'")
         relations, width, profile = 2 * num_relations, hidden_channels, profile_channels
         if query_rank is None:
             query_rank = min(MAX_QUERY_RANK, max(0, BASIS_ROWS // relations - 1))
@@ -112,15 +131,53 @@ class PathNet(LinkModel):
         self.max_neighbors, self.eval_factor = max_neighbors, eval_factor
         self.feature_channels = dict(feature_channels or {})
 
-        self.profiles = ProfileEncoder(
-            num_relations, profile, width, num_node_types, self.feature_channels
+        self.reads_new_relations = counts
+        self.profiles = self.queries = None
+        if tables:
+            self.profiles = ProfileEncoder(
+                num_relations, profile, width, num_node_types, self.feature_channels, counts
+            )
+            self.queries = QueryEncoder(relations, width, profile, query_rank, counts)
+        self.reader = CountReader(width) if counts else None
+        self.layers = ModuleList(
+            PathLayer(relations * tables, width, query_rank, counts) for _ in num_states
         )
-        self.queries = QueryEncoder(relations, width, profile, query_rank)
-        self.layers = ModuleList(PathLayer(relations, width, query_rank) for _ in num_states)
+
+    @staticmethod
+    def pretrained(num_relations: int, tables: bool = False, **options: Any) -> "PathNet":
+        """Makes the model that answers on any graph without training.
+
+        Args:
+            num_relations: The number of relations, without reverses.
+            tables: Adds a residual for each relation, to train on one graph. It starts as zero.
+            **options: The class's other arguments. The weights have a width of 32 and six hops.
+
+        Returns:
+            The model, in evaluation mode.
+        """
+        model = PathNet(num_relations, counts=True, tables=tables, **options)
+        width, hops = options.get("hidden_channels", PRETRAINED_WIDTH), len(model.layers)
+        if width != PRETRAINED_WIDTH or hops > PRETRAINED_HOPS:
+            raise ValueError(
+                f"The pretrained weights have a width of {PRETRAINED_WIDTH} and at most "
+                f"{PRETRAINED_HOPS} hops (got {width} and {hops})"
+            )
+        saved = load_file(WEIGHTS)
+        shared = {name: saved[name] for name in model.shared_weights()}
+        if not model.layers[0].get_parameter("norm").is_meta:  # A sketch has only sizes.
+            model.load_state_dict(shared, strict=False)
+        return model.eval()
+
+    def shared_weights(self) -> dict[str, Tensor]:
+        """Returns the weights that mean the same on every graph, by name."""
+        weights = self.named_parameters() if self.reader is not None else ()
+        own = "profiles.", "queries."
+        return {n: w for n, w in weights if not (n.startswith(own) or n.endswith(".basis"))}
 
     def reset_parameters(self) -> None:
-        for module in (self.profiles, self.queries, *self.layers):
-            reset(module)
+        for module in (self.profiles, self.queries, self.reader, *self.layers):
+            if module is not None:
+                reset(module)
 
     def forward(self, graph: MessageGraph, anchor: Tensor, rel: Tensor) -> Tensor:
         """Scores every entity as the tail of each query ``(anchor, rel, ?)``.
@@ -138,7 +195,7 @@ class PathNet(LinkModel):
         Returns:
             A binding, whose ``prepare(anchor, rel)`` gives a function that scores candidates.
         """
-        return PathBinding(self, self.index(graph))
+        return PathBinding(self, self.view(self.index(graph), Counter.of(graph)))
 
     def bind_with(self, graph: MessageGraph, larger: MessageGraph) -> "PathBinding":
         """Returns the model on the ``larger`` graph."""
@@ -147,10 +204,12 @@ class PathNet(LinkModel):
     @property
     def is_trained(self) -> bool:
         """Whether a weight that starts as zero, and that every step moves, has moved."""
-        return bool(self.queries.by_count.any())
+        return bool(self.layers[0].get_parameter("by_count").any())
 
     def index(self, graph: MessageGraph) -> PathGraph:
         """Checks that ``graph`` suits the model, and returns its index."""
+        if self.profiles is None:
+            return PathGraph.of(graph)
         if graph.num_relations != self.num_relations:
             raise ValueError(
                 f"Expected a graph of {self.num_relations} relations (got {graph.num_relations})"
@@ -173,29 +232,40 @@ class PathNet(LinkModel):
 
     def bound_weights(self) -> list[Tensor]:
         """Returns those of the profiles. Each query reads the others anew."""
-        return list(self.profiles.parameters())
+        return [] if self.profiles is None else list(self.profiles.parameters())
+
+    def view(self, graph: PathGraph, counter: Counter | None, lazy: bool = False) -> View:
+        """Returns what the model reads of a graph. ``lazy`` computes each profile when needed."""
+        profiles = None if self.profiles is None else Profiles(self.profiles, graph, lazy)
+        return View(graph, profiles, counter)
 
     @without_autocast()
     def propagate(
-        self, profiles: Profiles, anchor: Tensor, rel: Tensor, trace: list[TracedHop] | None = None
+        self,
+        view: View,
+        anchor: Tensor,
+        rel: Tensor,
+        trace: list[TracedHop] | None = None,
+        edge_budget: int | None = None,
     ) -> Propagation:
         """Runs all hops for ``[queries]`` tail queries, and returns what they found.
 
+        Further columns of ``rel`` are relations to give the chance of, besides the query's own.
         For a single query, ``trace`` gains the edges of each hop.
         """
         factor = 1 if self.training else self.eval_factor
-        budget = self.edge_budget * factor
-        queries = self.queries(profiles, anchor, rel)
-        frontier = Frontier.at_anchors(profiles, queries)
-        for i, (layer, count) in enumerate(zip(self.layers, self.num_states, strict=True)):
+        budget, rels = (edge_budget or self.edge_budget) * factor, rel.reshape(len(anchor), -1)
+        counted = self.reader(view.graph, view.counter, anchor, rels) if self.reader else None
+        learned = self.queries(view.profiles, anchor, rels) if self.queries else None
+        queries = Queries(view.graph, anchor, rels[:, 0].contiguous(), counted, learned)
+        frontier = Frontier.at_anchors(queries)
+        for i, (layer, count) in enumerate(zip(self.layers, self.num_states, strict=False)):
             count *= factor
             # Early states are there to pass messages on, and late ones to be scored.
-            by_gate = 0 if i == len(self.layers) - 1 else count if i == 0 else count // 2
+            by_gate = 0 if i == len(self.num_states) - 1 else count if i == 0 else count // 2
             cap = self.max_neighbors if i > 0 else max(self.max_neighbors, budget // FIRST_HOP_ROWS)
-            frontier = layer(
-                profiles, queries, frontier, budget, cap, by_gate, count - by_gate, trace
-            )
-        return Propagation(profiles, queries, frontier)
+            frontier = layer(queries, frontier, budget, cap, by_gate, count - by_gate, trace)
+        return Propagation(queries, frontier)
 
     def extra_repr(self) -> str:
         return f"{self.num_relations}, num_states={self.num_states}, edge_budget={self.edge_budget}"
@@ -206,10 +276,12 @@ class PathBinding(Binding):
 
     uses_paths = True
 
-    def __init__(self, model: PathNet, graph: PathGraph) -> None:
-        self.model, self.graph = model, graph
-        self.profiles = Profiles(model.profiles, graph)
-        self.sample = graph.fixed_sample
+    def __init__(self, model: PathNet, view: View) -> None:
+        self.model, self.view, self.sample = model, view, view.graph.fixed_sample
+
+    @property
+    def graph(self) -> PathGraph:
+        return self.view.graph
 
     def prepare(self, anchor: Tensor, rel: Tensor) -> Scores:
         """Propagates once for ``[queries]`` tail queries, a bounded number at a time.
@@ -229,23 +301,42 @@ class PathBinding(Binding):
         check_range("rel", rel, 2 * self.graph.num_relations)
         budget = self.model.edge_budget * self.model.eval_factor
         step = max(1, min(QUERIES_AT_ONCE, EDGES_AT_ONCE // budget))
-        parts, reached = [], []
-        for some in zip(anchor.long().split(step), rel.long().split(step), strict=True):
-            found = self.model.propagate(self.profiles, *some)
-            # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
-            _, negatives = found.negatives(self.sample)
-            shift = (found.queries.log_rel - negatives.final.logsumexp(1)).unsqueeze(1)
-            parts.append(found.queries._replace(prior=found.queries.prior + shift))
-            reached.append(Reached(found.last.reach, found.final + shift))
-        queries = Queries(*map(torch.cat, zip(*parts, strict=True)))
-        return PathScores(self.profiles, queries, reached, marks_facts=not self.model.training)
+        model, batches = (
+            self.model,
+            zip(anchor.long().split(step), rel.long().split(step), strict=True),
+        )
+        parts = [
+            PathScores(model.propagate(self.view, *some), self.sample, not model.training)
+            for some in batches
+        ]
+
+        def scores(candidates: Tensor | None) -> Tensor:
+            if candidates is None:
+                return joined([part(None) for part in parts])
+            check_range("candidates", candidates, self.graph.num_nodes)
+            if (node := candidates.long()).dim() == 1:
+                return joined([part(node) for part in parts])
+            if node.dim() == 2 and len(node) == len(anchor):
+                return joined(
+                    [part(own) for part, own in zip(parts, node.split(step), strict=True)]
+                )
+            raise ValueError(
+                f"Expected candidates of shape [C] or [{len(anchor)}, C] (got {list(node.shape)})"
+            )
+
+        return scores
 
     def reasons(self, link: Triples, count: int, symmetric: Sequence[int] = ()) -> list[Reason]:
+        def without(facts: Triples) -> View:
+            forward = facts.rel % self.graph.num_relations
+            mirrors = facts[torch.isin(forward, forward.new_tensor(symmetric))].flip()
+            return self.without(Triples.cat([facts, mirrors])).view
+
+        counter = without(link).counter  # Taking a path out is to leave the counts as they are.
+
         def log_odds(hidden: Triples, trace: list[TracedHop] | None) -> Tensor:
-            forward = hidden.rel % self.graph.num_relations
-            mirrors = hidden[torch.isin(forward, forward.new_tensor(symmetric))].flip()
-            profiles = self.without(Triples.cat([hidden, mirrors])).profiles
-            found = self.model.propagate(profiles, link.head, link.rel, trace)
+            view = without(hidden)._replace(counter=counter)
+            found = self.model.propagate(view, link.head, link.rel, trace)
             return found.log_odds(link.tail.unsqueeze(1), self.sample).sum()
 
         return weighed_paths(log_odds, link)[:count]
@@ -255,9 +346,9 @@ class PathBinding(Binding):
 
     @torch.no_grad()
     def without(self, facts: Triples) -> "PathBinding":
-        other = copy.copy(self)
-        other.graph = self.graph.without(facts)
-        other.profiles = self.profiles.on(other.graph)
+        other, graph, profiles = copy.copy(self), self.graph.without(facts), self.view.profiles
+        counter = Counter(graph) if self.graph.has(facts).any() else self.view.counter
+        other.view = View(graph, profiles and profiles.on(graph), counter)
         return other
 
     @torch.no_grad()

@@ -62,8 +62,10 @@ class ProfileEncoder(torch.nn.Module):
         context_channels: int,
         num_node_types: int,
         feature_channels: Mapping[int, int],
+        residual: bool,
     ) -> None:
         super().__init__()
+        self.is_residual = residual
         self.counts = Parameter(torch.empty(2 * num_relations, 2, channels))
         self.type_emb = Embedding(num_node_types, channels)
         lins = {str(kind): FeatureProjection(n, channels) for kind, n in feature_channels.items()}
@@ -80,6 +82,8 @@ class ProfileEncoder(torch.nn.Module):
         for module in self.modules():
             if isinstance(module, Linear | LayerNorm):
                 module.reset_parameters()
+        for weight in self.context_lin.parameters() if self.is_residual else ():
+            torch.nn.init.zeros_(weight)
 
     def table_axes(self) -> dict[str, Axis]:
         return {"counts": RELATIONS, "type_emb.weight": NODE_TYPES}

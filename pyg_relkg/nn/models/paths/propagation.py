@@ -5,14 +5,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_relkg.nn.models.paths.chains import ANCHOR_TAG
 from pyg_relkg.nn.models.paths.graph import Sample
-from pyg_relkg.nn.models.paths.profiles import Profiles
 from pyg_relkg.nn.models.paths.queries import Queries
 from pyg_relkg.ops.basic import pointers
 from pyg_relkg.ops.paths.hop import States
-from pyg_relkg.ops.paths.walk import Reach, locate, row_buckets
+from pyg_relkg.ops.paths.walk import Reach, locate
 
 EXCLUDED = -1e4
 """The score of what is left out. It is finite, so that a query without negatives gives no NaN."""
@@ -28,20 +29,26 @@ class Frontier(NamedTuple):
     h: Tensor  # [states, width]
     gate: Tensor  # [states]
     readout: Tensor  # [states], which adds to the score after the last hop
+    context: Tensor  # [states, width]
+    tag: Tensor  # [states], of the counted chain that reached it
 
     @staticmethod
-    def at_anchors(profiles: Profiles, queries: Queries) -> "Frontier":
-        graph, anchor = profiles.graph, queries.anchor
-        bucket = row_buckets(graph.adjacency, anchor, graph.reverse(queries.rel))
-        reach = Reach(anchor.int().unsqueeze(1), bucket.unsqueeze(1), torch.ones_like(anchor))
-        score = queries.starting_scores(profiles, anchor.unsqueeze(1))
+    def at_anchors(queries: Queries) -> "Frontier":
+        graph, anchor, x = queries.graph, queries.anchor, queries.x
+        node, bonus = anchor.unsqueeze(1), x.new_zeros(len(anchor), 1)
+        if (counted := queries.counted) is not None:
+            node, bonus = torch.cat([node, counted.favorites], 1), F.pad(counted.bonus, (1, 0))
+        is_real, real = node >= 0, node.where(node >= 0, anchor.unsqueeze(1))
+        bucket = graph.buckets(graph.reverse(queries.rel), real) * is_real
+        reach = Reach(node.where(is_real, graph.num_nodes).int(), bucket, is_real.sum(1))
+        score = (queries.guide.starting_scores(real) + bonus) * is_real
         states = States(torch.arange(len(anchor), device=anchor.device), torch.zeros_like(anchor))
-        zeros = queries.x.new_zeros(len(anchor))
-        return Frontier(reach, score, states, anchor, queries.x, zeros, zeros)
+        zeros, tag = x.new_zeros(len(anchor)), torch.full_like(bucket[:, 0], ANCHOR_TAG)
+        return Frontier(reach, score, states, anchor, x, zeros, zeros, x[:0], tag)
 
 
 class Scores(NamedTuple):
-    """Scores with and without the last states' read-out. The running ones chose the states."""
+    """The running scores chose the states. The final ones add their read-out, and any residual."""
 
     final: Tensor
     running: Tensor
@@ -51,13 +58,12 @@ class Scores(NamedTuple):
 class Propagation:
     """What the hops have found."""
 
-    profiles: Profiles
     queries: Queries
     last: Frontier
 
     @cached_property
     def final(self) -> Tensor:
-        """``[queries, columns]``, the scores of the reached entities."""
+        """``[queries, columns]``, the scores of the reached entities, without the residual's."""
         return self.last.score.index_put(self.last.states, self._of_states.final)
 
     def scores(self, node: Tensor) -> Scores:
@@ -66,7 +72,11 @@ class Propagation:
         running = self._running(node, column)
         state = self._state(column)
         readout = self.last.readout.index_select(0, state.clamp(min=0).view(-1)).view_as(state)
-        return Scores(running + readout.where(state >= 0, 0), running)
+        return Scores(self.with_residual(running + readout.where(state >= 0, 0), node), running)
+
+    def with_residual(self, score: Tensor, node: Tensor) -> Tensor:
+        residual = self.queries.residual
+        return score if residual is None else score + residual.starting_scores(node)
 
     def negatives(self, sample: Sample) -> tuple[Tensor, Scores]:
         """The terms of a softmax over all entities but the graph's answers.
@@ -83,13 +93,17 @@ class Propagation:
         of_drawn = self._running(sample.node, column) + sample.log_weight
         of_drawn = of_drawn.where(self._state(column) < 0, EXCLUDED)
 
-        node = torch.cat([self._by_query(last.node, 0), drawn], 1)
-        is_answer = self.profiles.graph.is_answer(queries.anchor, queries.rel, node)
-        final, running = (
-            torch.cat([self._by_query(score, EXCLUDED), of_drawn], 1).where(~is_answer, EXCLUDED)
-            for score in self._of_states
-        )
-        return node, Scores(final, running)
+        own = self._by_query(last.node, 0)
+        final, running = (self._by_query(score, EXCLUDED) for score in self._of_states)
+        if queries.residual is not None:
+            size = pointers(last.states.query, len(own)).diff()
+            states = Reach(own.int(), self._by_query(last.reach.bucket[last.states], 0), size)
+            final = final + queries.residual.with_arrivals(final[:, :0], states, size * 0)
+
+        node = torch.cat([own, drawn], 1)
+        is_answer = queries.graph.is_answer(queries.anchor, queries.rel, node)
+        both = (final, self.with_residual(of_drawn, sample.node)), (running, of_drawn)
+        return node, Scores(*(torch.cat(parts, 1).where(~is_answer, EXCLUDED) for parts in both))
 
     def log_odds(self, answer: Tensor, sample: Sample) -> Tensor:
         """Of ``[queries, 1]`` answers. Unlike scores, they rise even when all but certain."""
@@ -127,5 +141,5 @@ class Propagation:
         return self._states.gather(1, column.clamp(min=0)).where(column >= 0, -1)
 
     def _running(self, node: Tensor, column: Tensor) -> Tensor:
-        start = self.queries.starting_scores(self.profiles, node)
+        start = self.queries.guide.starting_scores(node)
         return self.last.score.gather(1, column.clamp(min=0)).where(column >= 0, start)

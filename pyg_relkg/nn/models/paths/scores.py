@@ -2,23 +2,16 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_relkg.nn.models.paths.profiles import CHUNK_SIZE, Profiles
-from pyg_relkg.nn.models.paths.queries import Queries
-from pyg_relkg.ops.basic import check_range, expand_ranges, key_ranges
-from pyg_relkg.ops.paths.walk import Reach, locate
+from pyg_relkg.nn.models.paths.graph import Sample
+from pyg_relkg.nn.models.paths.profiles import CHUNK_SIZE
+from pyg_relkg.nn.models.paths.propagation import Propagation
+from pyg_relkg.ops.basic import expand_ranges, key_ranges
+from pyg_relkg.ops.paths.walk import locate
 from pyg_relkg.triples import Triples
-
-
-class Reached(NamedTuple):
-    """The final scores of what some queries have reached."""
-
-    reach: Reach
-    score: Tensor  # [queries, columns]
 
 
 class PathScores:
@@ -28,29 +21,23 @@ class PathScores:
     With ``marks_facts`` it is 0.
     """
 
-    def __init__(
-        self, profiles: Profiles, queries: Queries, reached: list[Reached], marks_facts: bool
-    ) -> None:
-        self.profiles, self.queries, self._reached = profiles, queries, reached
-        self.graph, self.marks_facts = profiles.graph, marks_facts
-        self.num_nodes, self.num_queries = profiles.graph.num_nodes, len(queries.rel)
+    def __init__(self, found: Propagation, sample: Sample, marks_facts: bool) -> None:
+        self.queries, self.graph, self.marks_facts = found.queries, found.queries.graph, marks_facts
+        self.reach, self.num_queries = found.last.reach, len(found.queries.rel)
+        # From logits to log P(tail | anchor, rel) + log P(rel | anchor).
+        total = found.negatives(sample)[1].final.logsumexp(1, keepdim=True)
+        self._shift = found.queries.log_rel - total
+        self._of_reached = found.final + self._shift
 
-    def __call__(self, candidates: Tensor | None = None) -> Tensor:
+    def __call__(self, node: Tensor | None) -> Tensor:
         """The ``[queries, C]`` scores of ``[C]`` or ``[queries, C]`` ids, or of all entities."""
-        if candidates is None and len(self.graph.changed) == 0:
+        if node is None and len(self.graph.changed) == 0:
             return self._marked(self._of_all(), lambda: self._facts)
-        if candidates is None:  # With hidden edges, entities no longer look alike as they did.
-            candidates = torch.arange(self.num_nodes, device=self.graph.device)
-        check_range("candidates", candidates, self.num_nodes)
-        node = candidates.long()
+        if node is None:  # With hidden edges, entities no longer look alike as they did.
+            node = torch.arange(self.graph.num_nodes, device=self.graph.device)
         if node.dim() == 1:
             return self._marked(self._of_shared(node), lambda: self._shared_facts(node))
-        if node.dim() == 2 and len(node) == self.num_queries:
-            return self._marked(self._of_own(node), lambda: self._own_facts(node))
-        raise ValueError(
-            f"Expected candidates of shape [C] or [{self.num_queries}, C] "
-            f"(got {list(candidates.shape)})"
-        )
+        return self._marked(self._of_own(node), lambda: self._own_facts(node))
 
     def _marked(self, scores: Tensor, places: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
         return scores.index_put_(places(), scores.new_zeros(())) if self.marks_facts else scores
@@ -74,44 +61,41 @@ class PathScores:
         return query, column
 
     def _of_all(self) -> Tensor:
-        kinds, kind = self.profiles.graph.lookalikes
-        parts = [
-            self.queries.starting_scores(self.profiles, node) for node in kinds.split(CHUNK_SIZE)
-        ]
-        # One more column takes the padding.
-        scores = torch.cat(parts, 1).gather(1, kind.long().expand(self.num_queries, -1))
-        first = 0
-        for (node, *_), score in self._reached:
-            scores[first : first + len(node)].scatter_(1, node.long(), score)
-            first += len(node)
-        return scores[:, :-1]
+        kinds, kind = self.graph.lookalikes  # One more column takes the padding.
+        kind, reached = kind.long().expand(self.num_queries, -1), self.reach.node.long()
+        start, *residual = self._starting_scores(kinds)
+        scores = (start + self._shift).gather(1, kind).scatter_(1, reached, self._of_reached)
+        return sum((each.gather(1, kind) for each in residual), scores)[:, :-1]
 
     def _of_shared(self, node: Tensor) -> Tensor:
-        keys, score = self._by_entity
-        size = self.num_queries
+        (keys, score), size = self._by_entity, self.num_queries
         candidate, entry = expand_ranges(*key_ranges(keys, node * size, size))
-        scores = self.queries.starting_scores(self.profiles, node)
-        return scores.index_put_((keys[entry] % size, candidate), score[entry])
+        start, *residual = self._starting_scores(node)
+        scores = (start + self._shift).index_put_((keys[entry] % size, candidate), score[entry])
+        return sum(residual, scores)
 
     def _of_own(self, node: Tensor) -> Tensor:
-        chunks = node.split(max(1, CHUNK_SIZE // self.num_queries), 1)
-        start = torch.cat([self.queries.starting_scores(self.profiles, c) for c in chunks], 1)
-        sizes, parts = [len(score) for _, score in self._reached], []
-        for (reach, score), own, first in zip(
-            self._reached, node.split(sizes), start.split(sizes), strict=True
-        ):
-            column = locate(reach, own)
-            parts.append(score.gather(1, column.clamp(min=0)).where(column >= 0, first))
-        return torch.cat(parts)
+        (start, *residual), column = self._starting_scores(node), locate(self.reach, node)
+        reached = self._of_reached.gather(1, column.clamp(min=0))
+        return sum(residual, reached.where(column >= 0, start + self._shift))
+
+    def _starting_scores(self, node: Tensor) -> list[Tensor]:
+        """Those of the guide, and then those of any residual."""
+        step = CHUNK_SIZE if node.dim() == 1 else max(1, CHUNK_SIZE // self.num_queries)
+        return [
+            joined([part.starting_scores(some) for some in node.split(step, -1)], 1)
+            for part in self.queries.parts
+        ]
 
     @cached_property
     def _by_entity(self) -> tuple[Tensor, Tensor]:
         """Each reached pair as ``entity * queries + query``, sorted, and its score."""
-        keys, scores, first = [], [], 0
-        for (node, *_), score in self._reached:
-            query, column = (node < self.num_nodes).nonzero(as_tuple=True)
-            keys.append(node[query, column].long() * self.num_queries + first + query)
-            scores.append(score[query, column])
-            first += len(node)
-        ordered, order = torch.cat(keys).sort()
-        return ordered, torch.cat(scores)[order]
+        node = self.reach.node
+        query, column = (node < self.graph.num_nodes).nonzero(as_tuple=True)
+        keys, order = (node[query, column].long() * self.num_queries + query).sort()
+        return keys, self._of_reached[query, column][order]
+
+
+def joined(parts: list[Tensor], dim: int = 0) -> Tensor:
+    """Concatenates, without a copy of a single part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)

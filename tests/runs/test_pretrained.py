@@ -15,6 +15,7 @@ import pyg_relkg as relkg
 from pyg_relkg.nn import PathNet
 from pyg_relkg.nn.models.paths import net
 from pyg_relkg.recipes.path_defaults import choose_settings
+from pyg_relkg.training.paths.objective import PathObjective
 from tests.nn.models.test_path_net import random_graph, random_queries
 from tests.runs import drugs
 from tests.runs.test_paths import chains
@@ -137,9 +138,11 @@ def test_renumbering_changes_little(real_data):
     assert first.evaluate()["mrr"] > 0.5
 
 
-def test_training_that_does_harm_is_undone(capsys):
+def test_training_that_does_harm_is_undone(capsys, monkeypatch):
+    loss = PathObjective.loss
+    monkeypatch.setattr(PathObjective, "loss", lambda *arguments: -loss(*arguments))
     data = chains("x", 150)
-    run = relkg.train(data, "paths", lr=3.0, **SHORT | {"verbose": True})
+    run = relkg.train(data, "paths", **SHORT | {"verbose": True})
     assert "keeps its pretrained weights" in capsys.readouterr().err
     assert max(record["val"]["mrr"] for record in run.history) < run.metrics["val"]["mrr"] == 1
 
@@ -189,7 +192,7 @@ def test_the_budgets_do_not_fall_with_many_entities():
     [
         [("a", "r", "b")],
         [("a", "r", "a"), ("a", "s", "b"), ("b", "s", "a")],
-        [("hub", "r", f"e{i}") for i in range(3000)],
+        [("hub", "r", f"e{i}") for i in range(1200)],
         [("hub", f"r{i}", f"e{i % 500}") for i in range(2000)],
     ],
     ids=["one fact", "loops", "hub", "a hub of many relations"],

@@ -88,7 +88,10 @@ def evaluate(
     **reading: Any,
 ) -> None:
     world = World.join()
-    opened = _run_or_data(run, str(pick_device(device, world)), model, reading)
+    of_graph, of_data = (reading, {}) if graph and _is_run(run) else ({}, reading)
+    if "symmetric" in of_graph:
+        raise ValueError("A run keeps its own --symmetric relations on another graph")
+    opened = _run_or_data(run, str(pick_device(device, world)), model, of_data)
     if isinstance(opened, relkg.ClassifierRun):
         if by or raw or ranks or graph:
             raise ValueError(
@@ -98,7 +101,7 @@ def evaluate(
     if features is not None and graph is None:
         raise ValueError("Expected --features to come with --graph")
     if graph is not None:
-        opened = opened.on(graph, features=features)
+        opened = opened.on(graph, features=features, **of_graph)
         if not opened.graph.is_split:
             raise ValueError(f"Expected {graph} to have train and test splits (got only facts)")
     opened.world = world
@@ -124,7 +127,9 @@ def predict(
 ) -> None:
     path = None if out is None else output_path(out, TABLE_SUFFIXES, overwrite)
     encoding = options.get("encoding", "utf-8")
-    columns = options.pop("columns", None) if queries and _is_run(run) else None
+    columns = options.pop("query_columns", None)
+    if queries and columns is None and _is_run(run):
+        columns = options.pop("columns", None)
     opened, query = _open(run, **options)
     if isinstance(opened, relkg.ClassifierRun):
         if query or queries:

@@ -83,6 +83,7 @@ def parser() -> Parser:
     sub.add_argument("-k", type=int, help="answers for each query (default: 10)")
     sub.flag("--include-known", "also offer facts that are in the data")
     sub.option("--queries", "FILE", "a table of queries or whole triples")
+    sub.option("--query-columns", "COLUMNS", "of that table, such as head=drug")
     sub.flag("--skip-unknown", "leave out its rows that have an unknown name")
     sub.add_argument("--entity", action="append", help="for a classifier: an entity to label")
     sub.option("--out", "FILE", "write the answers: .csv, .tsv, .parquet")
@@ -138,7 +139,7 @@ def _data_options(sub: Parser, is_optional: bool) -> None:
 
 
 def _reading_options(sub: Parser, is_answering: bool = False) -> None:
-    text = "With a run folder, --columns and --encoding are those of --queries, or else of --facts."
+    text = "With a run folder, --columns and --encoding are those of the other table given."
     group = sub.add_argument_group("reading DATA", text if is_answering else None)
     group.add_argument(
         "--columns",

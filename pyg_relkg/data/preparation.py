@@ -41,11 +41,16 @@ def split_ratios(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> dict[str
     return ratios
 
 
-def with_splits(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> KnowledgeGraph:
-    """Returns the graph with its symmetric relations and its splits. Those that exist are kept."""
+def with_symmetry(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> KnowledgeGraph:
     if symmetric := relation_ids(graph, settings, "symmetric"):
         graph = replace(graph, symmetric=symmetric).tidied()
         graph.check_trainable()
+    return graph
+
+
+def with_splits(graph: KnowledgeGraph, settings: Mapping[str, Any]) -> KnowledgeGraph:
+    """Returns the graph with its symmetric relations and its splits. Those that exist are kept."""
+    graph = with_symmetry(graph, settings)
     targets = relation_ids(graph, settings, "target_relation")
     if settings.get("all_facts"):
         return _with_all_in_training(graph)

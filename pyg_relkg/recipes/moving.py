@@ -41,7 +41,8 @@ def moved(
     Start.elsewhere(model, old, graph).load(own.model)
     # Only tables can answer a relation that has no facts to count, or to hold out.
     needed = _relations(old, old.train, MAIN_SHARE).union(targets)
-    if not model.reads_new_relations or needed - _relations(graph, graph.train):
+    is_alike = (graph.train.rel < old.num_relations).float().mean() > 0.5
+    if not model.reads_new_relations or (is_alike and needed - _relations(graph, graph.train)):
         return own
     held_out = HeldOut(with_stand_ins(graph, settings.seed), device=device).without_test()
     if len(rows := held_out.validation_sample(CONTEST_TRIPLES)) == 0:

@@ -74,6 +74,8 @@ def update_settings(old: Settings, chosen: Values, given: Values) -> dict[str, A
         raise ValueError(f"An update keeps the run's {', '.join(fixed)}. It may change {free}")
     # `epochs` stays the length of a whole run, of which later updates take their share.
     own = {"update_epochs" if name == "epochs" else name: value for name, value in given.items()}
+    if "num_states" in old:  # A path model without this setting started from nothing.
+        own["from_pretrained"] = old.get("from_pretrained", False)
     return _without(old, "device", *settings_of(Updating)) | dict(chosen) | own
 
 

@@ -31,7 +31,7 @@ from pyg_relkg.data.io.formats import Table
 from pyg_relkg.data.io.summary import listed
 from pyg_relkg.data.lag import Lag
 from pyg_relkg.data.patterns import categories
-from pyg_relkg.data.preparation import relation_ids, with_stand_ins
+from pyg_relkg.data.preparation import relation_ids, with_stand_ins, with_symmetry
 from pyg_relkg.evaluation import metrics, metrics_by
 from pyg_relkg.evaluation.calibrating import calibrate, with_newcomers
 from pyg_relkg.evaluation.calibration import Calibration
@@ -222,7 +222,9 @@ class LinkRun(Run):
         if self.recipe.trains:
             graph = annotated(self.graph, aligned(graph, self.graph), annotations)
         else:
-            graph = annotations.added_to(graph)
+            both_ways = tuple(name for name in settings.symmetric if name in graph.relations)
+            settings = settings.replace(symmetric=both_ways)
+            graph = with_symmetry(annotations.added_to(graph), settings)
         if self.recipe.trains and (missing := self.graph.features.keys() - graph.features.keys()):
             raise ValueError(
                 f"Expected features for the node types {sorted(missing)}, as in training"

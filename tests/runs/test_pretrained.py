@@ -84,6 +84,9 @@ def test_the_commands_take_data_in_place_of_a_run(cli, run):
     assert json.loads(cli("evaluate", "facts.csv", "--json")[1]) == run.evaluate()
     assert json.loads(cli("similar", "facts.csv", "d33", "--json")[1])[0]["entity"].startswith("d")
     assert sorted(path.name for path in Path().iterdir()) == ["facts.csv", "names.csv"]
+    Path("asked.csv").write_text("x,y\nd3,treats\n")
+    asked = "--queries=asked.csv", "--query-columns=head=x,relation=y", "--json"
+    assert json.loads(cli("predict", "facts.csv", *asked)[1])[0]["tail"] == "s3"
 
 
 def test_a_damaged_run_is_never_taken_for_data(cli):
@@ -167,6 +170,28 @@ def test_on_another_graph_the_pretrained_model_answers_where_training_misleads(t
     turned = [[(t, r, h) if r == "far" else (h, r, t) for h, r, t in p] for p in chains("y", 200)]
     other = tuned.on(tuple(turned), verbose=False)
     assert other.settings.model == "pretrained" and other.evaluate()["mrr"] > 0.95
+
+
+def test_a_graph_of_other_relations_gets_the_pretrained_model(tuned):
+    renamed = [[(h, f"other {r}", t) for h, r, t in part] for part in chains("y", 100)]
+    with pytest.warns(UserWarning, match="not trained on"):
+        assert tuned.on(tuple(renamed), verbose=False).settings.model == "pretrained"
+
+
+def test_a_symmetry_goes_along_to_another_graph():
+    train, val, test = chains("y", 60)
+    leaky = train + [(t, r, h) for h, r, t in test], val, test
+    run = relkg.pretrained(chains("x", 60), symmetric="far", verbose=False)
+    assert len(run.on(leaky, verbose=False).graph.train) == len(train)
+
+
+def test_a_stored_run_that_started_from_nothing_can_be_updated():
+    old = relkg.load(Path(__file__).parents[1] / "fixtures/format-3-mixture")
+    names, relations = old.graph.names, old.graph.relations
+    fact = old.vocabulary.frame(*old.graph.train[:1].stack())
+    new = relkg.update(old, fact.assign(head="newcomer"), verbose=False)
+    assert new.model.paths.reader is None and len(new.graph.names) == len(names) + 1
+    assert new.graph.relations == relations
 
 
 def test_a_trained_model_answers_a_relation_of_which_another_graph_has_no_fact():

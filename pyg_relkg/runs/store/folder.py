@@ -134,7 +134,7 @@ class RunFolder:
 
     def has_traces(self) -> bool:
         """Whether this is a run, or what is left of one, and so no folder of data."""
-        own = MANIFEST, NAMES, GRAPH, MODEL, *CHECKPOINTS, CALIBRATION, LOG, STAGING
+        own = MANIFEST, GRAPH, MODEL, *CHECKPOINTS, STAGING
         return self.path.is_dir() and any((self.path / name).exists() for name in own)
 
     def manifest(self) -> Manifest:

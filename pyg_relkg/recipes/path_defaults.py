@@ -26,8 +26,9 @@ BATCH_SIZE, EVAL_FACTOR = 128, 2
 TRIPLES_PER_QUERY = 32
 """A batch hides its answers, which must leave most of a small graph in sight."""
 RATE, MAX_WEIGHT_DECAY, FEW_EPOCHS, EPOCHS = 0.02, 0.3, 4, 8
-MANY_EPOCHS_FROM = 187
-"""Seconds of one core."""
+MANY_EPOCHS_FROM, SHORT_RUN_EPOCHS = 240, 2
+"""Seconds of one core. A shorter run on a large graph has too small validations to tell many
+epochs apart, and would often keep an early one."""
 SMALL_GRAPH_TRIPLES, SMALL_TIME, SMALL_RATE, SMALL_AVERAGE = 50_000, 1 / 8, 0.01, 0.3
 """A smaller graph overfits soon, so it gets less time, a lower rate and averaged weights."""
 VALIDATION_SHARE, NEARLY_ALL, FAR_FEWER = 0.08, 0.93, 10
@@ -119,7 +120,7 @@ def choose_settings(
     allowed = effort.seconds * SMALL_TIME if is_small else effort.seconds
     steps = min(allowed / training / batch_size, max(effort.passes * steps_per_pass, effort.steps))
     seconds = steps * batch_size * training
-    epochs = FEW_EPOCHS if seconds < MANY_EPOCHS_FROM else EPOCHS
+    epochs = EPOCHS if seconds > MANY_EPOCHS_FROM else FEW_EPOCHS if is_small else SHORT_RUN_EPOCHS
     lr, average = (SMALL_RATE, SMALL_AVERAGE) if is_small else (RATE, 0.0)
     return PathSettings(
         from_pretrained=from_pretrained,

@@ -155,8 +155,7 @@ def unseen():
     rows = []
     for name, published in RED_GNN.items():
         if found := [r for key, r in saved("unseen").items() if key.split()[0] == name]:
-            mrrs = [row["mrr"] for row in found]
-            mrr = f"{share(statistics.mean(mrrs))} ({share(min(mrrs))} to {share(max(mrrs))})"
+            mrr = share(mean(found, "mrr"))
             rows.append([name, mrr, published, f"{mean(found, 'seconds'):.0f}"])
     return table("Split;MRR;RED-GNN;Seconds of training", rows)
 

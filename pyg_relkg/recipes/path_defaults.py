@@ -95,7 +95,7 @@ def choose_settings(
     Args:
         graph: The training triples.
         val: The validation triples, or none.
-        long: Whether to spend about 25 minutes of two cores at most.
+        long: Whether to allow several times the time.
         from_pretrained: Whether training starts from the pretrained weights, and so needs less.
     """
     effort, survey = EFFORTS[from_pretrained, long], survey_graph(graph, val)

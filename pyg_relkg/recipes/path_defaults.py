@@ -43,7 +43,7 @@ class Effort(NamedTuple):
     """Training ends after ``seconds`` of one core, or ``passes`` over the triples both ways."""
 
     seconds: int
-    passes: float  # More only learn a small graph by heart.
+    passes: int  # More only learn a small graph by heart.
     steps: int  # The least, if there is time.
     width: int
 

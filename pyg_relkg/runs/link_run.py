@@ -190,10 +190,10 @@ class LinkRun(Run):
         Start(self.model, self.graph, graph, changed.node, lag).load(later.model)
         if self.calibration and len(lag.untrained) > 0 and not self.recipe.trains:
             self.calibration = with_newcomers(self.calibration, *self._to_fit_on(self._bindings()))
-        if self.calibration or self.recipe.trains:  # Or else the new facts may suffice for one.
-            later.calibration = self.calibration and self.calibration.with_relations(
-                graph.num_relations
-            )
+        if calibration := self.calibration:
+            later.calibration = calibration.with_relations(graph.num_relations)
+        elif self.recipe.trains:  # Without training, the new facts may suffice to fit one.
+            later.calibration = None
         later.history, later.source, later.layout = self.history, self.source, self.layout
         return later
 
@@ -221,14 +221,14 @@ class LinkRun(Run):
         self._check_relations(graph)
         if self.recipe.trains:
             graph = annotated(self.graph, aligned(graph, self.graph), annotations)
+            if missing := self.graph.features.keys() - graph.features.keys():
+                raise ValueError(
+                    f"Expected features for the node types {sorted(missing)}, as in training"
+                )
         else:
             both_ways = tuple(name for name in settings.symmetric if name in graph.relations)
             settings = settings.replace(symmetric=both_ways)
             graph = with_symmetry(annotations.added_to(graph), settings)
-        if self.recipe.trains and (missing := self.graph.features.keys() - graph.features.keys()):
-            raise ValueError(
-                f"Expected features for the node types {sorted(missing)}, as in training"
-            )
         recipe, settings, model = moved(model, settings, self.graph, graph)
         if verbose and graph.origin:
             say(graph.origin)

@@ -57,9 +57,8 @@ def search_chains(graph: Adjacency, examples: Examples, slot: Tensor, slots: int
 
 def _grade(precision: Tensor, tries: Tensor) -> Tensor:
     of_hits = FIRST_PRECISION + torch.bucketize(precision, precision.new_tensor(PRECISIONS))
-    return of_hits.where(
-        precision > 0, UNTRIED - (tries > FEW_TRIES).long() - (tries > MANY_TRIES).long()
-    )
+    of_none = torch.where(tries > FEW_TRIES, SO_FAR_NEVER, UNTRIED)
+    return of_hits.where(precision > 0, of_none.masked_fill(tries > MANY_TRIES, NEVER))
 
 
 def _beam(merit: Tensor) -> tuple[Tensor, Tensor]:

@@ -191,9 +191,9 @@ class _End:
 
     def one_step_away(self) -> tuple[Tensor, Tensor]:
         """The asked relation and the relation of each row of some of the ends' neighbours."""
-        graph, place = self.graph.adjacency, torch.arange(len(self.fact), device=self.fact.device)
+        graph = self.graph.adjacency
         is_scout = self.fact - self.ptr[self.its_asked] < SCOUTS
-        is_scout &= place - pointers(self.fact, len(self.asked))[self.fact] < SCOUTED_ROWS
+        is_scout &= _place_in_group(self.fact) < SCOUTED_ROWS
         at, edge = first_edges(graph, self.row[is_scout], torch.ones_like(self.row[is_scout]))
         size = self.graph.num_nodes
         keys = (self.its_asked[is_scout][at] * size + graph.target[edge]).unique()
@@ -252,7 +252,7 @@ def _favorites(asked: Tensor, tail: Tensor, size: int, num_nodes: int) -> tuple[
     kept = _first_of_each(keys // num_nodes, len(tail) - count, NUM_FAVORITES)
     kept = kept[count[kept] > 1]
     owner = keys[kept] // num_nodes
-    place = owner * NUM_FAVORITES + place_in_group(owner)
+    place = owner * NUM_FAVORITES + _place_in_group(owner)
     favorites = tail.new_full((size * NUM_FAVORITES,), -1).index_put_(
         (place,), keys[kept] % num_nodes
     )
@@ -261,11 +261,11 @@ def _favorites(asked: Tensor, tail: Tensor, size: int, num_nodes: int) -> tuple[
     )[key]
 
 
-def place_in_group(group: Tensor) -> Tensor:
+def _place_in_group(group: Tensor) -> Tensor:
     """Numbers the members of each run of the sorted ``group``."""
     return torch.arange(len(group), device=group.device) - torch.searchsorted(group, group)
 
 
 def _first_of_each(group: Tensor, order: Tensor, count: int) -> Tensor:
     """The positions of the ``count`` lowest of ``order``, below 2^41, in each sorted ``group``."""
-    return (group << 41 | order).argsort(stable=True)[place_in_group(group) < count]
+    return (group << 41 | order).argsort(stable=True)[_place_in_group(group) < count]

@@ -301,10 +301,8 @@ class PathBinding(Binding):
         check_range("rel", rel, 2 * self.graph.num_relations)
         budget = self.model.edge_budget * self.model.eval_factor
         step = max(1, min(QUERIES_AT_ONCE, EDGES_AT_ONCE // budget))
-        model, batches = (
-            self.model,
-            zip(anchor.long().split(step), rel.long().split(step), strict=True),
-        )
+        model = self.model
+        batches = zip(anchor.long().split(step), rel.long().split(step), strict=True)
         parts = [
             PathScores(model.propagate(self.view, *some), self.sample, not model.training)
             for some in batches
